@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from labkit import floats, ptx
-from labkit.cuda import Kernel, cache_dir
-from labkit.cuda.variants import Variant
+from labkit.cache import cache_dir
+from labkit.course.variants import Variant
+from labkit.frontends.cuda import Kernel
 
 _RUNS = 64
 # The runs are a sample, and can miss the worst mix of errors, the worst order, or a later rounding

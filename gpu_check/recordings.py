@@ -13,7 +13,8 @@ import numpy as np
 
 from gpu_check.findings import Finding, Status, attempt
 from gpu_check.settings import HARDWARE, Settings
-from labkit.cuda import device, nvrtc
+from labkit.devices import choice
+from labkit.frontends.cuda import nvrtc
 from labkit.vendors import recorded
 from labkit.vendors.recorded import answers, archive
 from labkit.vendors.recorded.archive import Archive, Provenance
@@ -38,7 +39,7 @@ def provenance(rehearsal: bool) -> Provenance:
     compiler, today = f"NVRTC {nvrtc.version()}", datetime.date.today().isoformat()
     if rehearsal:
         return Provenance(None, None, None, compiler, today)
-    return Provenance(device.gpu_name(), device.gpu_capability(), _driver(), compiler, today)
+    return Provenance(choice.gpu_name(), choice.gpu_capability(), _driver(), compiler, today)
 
 
 def _driver() -> str:

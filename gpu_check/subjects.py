@@ -11,10 +11,11 @@ import numpy as np
 
 from gpu_check import leeway
 from labkit import floats
-from labkit.cuda import Kernel
-from labkit.cuda.variants import Variant, all_variants
-from tests.conformance.fusion import FUSIONS
-from tests.conformance.instructions import BATCHES
+from labkit.course.variants import Variant
+from labkit.cuda.variants import all_variants
+from labkit.frontends.cuda import Kernel
+from tests.ptx.conformance.fusion import FUSIONS
+from tests.ptx.conformance.instructions import BATCHES
 
 Inputs = Sequence[np.ndarray]
 

@@ -19,11 +19,11 @@ __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that `import labkit` pays for neither pandas nor LLVM.
 _HOMES = {
-    "Kernel": "labkit.cuda",
-    "elementwise": "labkit.cuda",
-    "out": "labkit.cuda",
+    "Kernel": "labkit.frontends.cuda",
+    "elementwise": "labkit.frontends.cuda",
+    "out": "labkit.frontends.cuda",
     "register": "labkit.ops",
-    "variants": "labkit.cuda.variants",
+    "variants": "labkit.course.variants",
     "compare": "labkit.study.compare",
     "diff": "labkit.study.diff",
     "survey": "labkit.study.survey",
@@ -45,6 +45,8 @@ __all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
+    if name == "cuda":
+        return import_module("labkit.cuda")
     if name not in _HOMES:
         raise AttributeError(f"module 'labkit' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(_HOMES[name]), name)
@@ -60,7 +62,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     def cuda(line: str, cell: str) -> None:
         """%%cuda [[variable=]kernel ...] [flags]: make each kernel in the cell a `Kernel`."""
-        from labkit.cuda.magic import define_kernels
+        from labkit.frontends.cuda.magic import define_kernels
 
         define_kernels(line, cell, shell.user_ns)
 

@@ -31,3 +31,7 @@ class LimitExceeded(LabkitError):
 
 class KernelFault(LabkitError):
     """A running kernel made a bad access, trapped, or waited at a barrier that cannot complete."""
+
+
+class Unsupported(LabkitError):
+    """The library runs here, but not this op, dtype or parameter. The message is the reason."""

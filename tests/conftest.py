@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from labkit.cuda import device as devices
+from labkit.devices import choice as devices
 
 
 def pytest_configure(config):

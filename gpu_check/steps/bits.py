@@ -9,7 +9,7 @@ from gpu_check.recordings import Run
 from gpu_check.settings import Settings
 from gpu_check.steps import share_of
 from gpu_check.subjects import Subject, subjects
-from labkit.cuda.device import gpu_capability
+from labkit.devices.choice import gpu_capability
 
 
 def run(settings: Settings, part: str) -> Iterator[Finding]:

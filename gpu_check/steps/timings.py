@@ -11,7 +11,9 @@ from gpu_check import stopwatch
 from gpu_check.findings import Finding, Status, attempt
 from gpu_check.settings import Settings
 from labkit import ops, vendors
-from labkit.cuda.variants import Variant, all_variants, named
+from labkit.course.variants import Variant, named
+from labkit.cuda.variants import all_variants
+from labkit.errors import Unsupported
 
 # On a GPU, enough elements that a kernel outlasts the Python call that launches the next one.
 _SIZES = {"gpu": 2**23, "cpu": 2**12}
@@ -54,7 +56,7 @@ def _measure(repair: Variant, device: str) -> Finding:
         "ratio": f"{repaired / faulty:.2f}",
     }
     if op is not None and len(arrays) >= op.arity and library.has(op):
-        with contextlib.suppress(vendors.Unsupported), np.errstate(all="ignore"):
+        with contextlib.suppress(Unsupported), np.errstate(all="ignore"):
             function = library.native(ops.get(op.name, params), arrays[0].dtype)
             seconds = stopwatch.seconds_a_call(lambda: function(*arrays), device)
             figures[f"{library.name} µs"] = _microseconds(seconds)

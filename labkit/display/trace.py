@@ -7,7 +7,7 @@ from pathlib import PurePath
 import pandas as pd
 
 from labkit.display.tables import TINTS, Table, paragraph
-from labkit.ptx.tracing import Event
+from labkit.ptx.observers.tracing import Event
 
 _NOTHING = "No NaN, infinity or flushed subnormal that a kernel made or lost reached an output."
 _CONTEXT = 2  # lines on each side of a marked one

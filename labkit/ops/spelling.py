@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from labkit.vendors import Unsupported
+from labkit.errors import Unsupported
 
 # A dotted name under the library's root module; or a function of that module, the op's arrays and
 # its params; or None where the library lacks the op. A missing entry means the op's own name.

@@ -3,7 +3,7 @@
 import math
 
 from labkit.errors import ArgumentError, LimitExceeded
-from labkit.ptx.syntax import Function
+from labkit.ptx.syntax.tree import Function
 
 MAX_SOURCE_BYTES = 8 * 2**20
 MAX_INSTRUCTIONS = 100_000  # in one kernel, with its device functions inlined

@@ -8,13 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from labkit.errors import ArgumentError
-from labkit.ptx import tracing
-from labkit.ptx.instructions.approximate import is_approximate
+from labkit.ptx.codegen import kernel
+from labkit.ptx.codegen.instructions.approximate import is_approximate
 from labkit.ptx.limits import check_bytes, check_launch
 from labkit.ptx.llvm.jit import Library
 from labkit.ptx.llvm.target import choose
 from labkit.ptx.llvm.values import LANES
-from labkit.ptx.lowering import kernel
+from labkit.ptx.observers import tracing
+from labkit.ptx.observers.tracing.instrument import instrument
+from labkit.ptx.observers.tracing.log import Reader, new_log
+from labkit.ptx.observers.tracing.rules import define_rules
 from labkit.ptx.passes.flow import Loop, build_blocks, schedule
 from labkit.ptx.passes.link import Routine, link
 from labkit.ptx.passes.recursion import callee_of
@@ -26,11 +29,8 @@ from labkit.ptx.runtime.layout import Fault
 from labkit.ptx.runtime.memory import Argument, Memory, initial_contents
 from labkit.ptx.runtime.threads import cores, run_workers
 from labkit.ptx.runtime.transfers import TRANSFERS
-from labkit.ptx.source import Sources
-from labkit.ptx.syntax import Instruction, Module
-from labkit.ptx.tracing.instrument import instrument
-from labkit.ptx.tracing.log import Reader, new_log
-from labkit.ptx.tracing.rules import define_rules
+from labkit.ptx.syntax.source import Sources
+from labkit.ptx.syntax.tree import Instruction, Module
 
 # Below both of these, waking another core costs more than it saves.
 _MANY_THREADS = 2**15

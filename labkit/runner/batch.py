@@ -72,7 +72,7 @@ def default_jobs(sources: Sequence[inputs.Input]) -> int:
 def _checked_device(device: str | None) -> str:
     device = device or os.environ.get("LABKIT_DEVICE") or "auto"
     if device not in ("auto", "cpu"):
-        from labkit.cuda.device import resolve  # loads LLVM, which the runner does not need
+        from labkit.devices.choice import resolve
 
         resolve(device)
     return device

@@ -50,7 +50,8 @@ def _attempt(name: str, check: Callable[[], str], required: bool = False) -> Fin
 
 
 def _compiler() -> str:
-    from labkit.cuda import cache_dir, nvrtc
+    from labkit.cache import cache_dir
+    from labkit.frontends.cuda import nvrtc
 
     return f"{nvrtc.version()}, caching in {cache_dir()}"
 
@@ -70,7 +71,7 @@ def _cpu() -> str:
 
 
 def _gpu() -> str:
-    from labkit.cuda.device import gpu_name, why_no_gpu
+    from labkit.devices.choice import gpu_name, why_no_gpu
 
     if reason := why_no_gpu():
         raise DeviceUnavailable(

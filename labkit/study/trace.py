@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pandas as pd
 
 from labkit.display import trace as display
-from labkit.ptx import tracing
+from labkit.ptx.observers import tracing
 
 COLUMNS = ["event", "instruction", "line", "source", "operands"]
 

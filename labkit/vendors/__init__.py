@@ -7,13 +7,12 @@ from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 
+from labkit.arrays import computing_on, container_of, from_numpy, to_numpy
 from labkit.errors import ArgumentError
-from labkit.vendors.arrays import computing_on, container_of, from_numpy, to_numpy
-from labkit.vendors.base import ArrayLibrary, Unsupported, Vendor
+from labkit.vendors.base import ArrayLibrary, Vendor
 
 __all__ = [
     "ArrayLibrary",
-    "Unsupported",
     "Vendor",
     "computing_on",
     "container_of",

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from labkit.errors import LabkitError
-from labkit.vendors.arrays import computing_on, from_numpy, to_numpy
+from labkit.arrays import computing_on, from_numpy, to_numpy
+from labkit.errors import Unsupported
 
 
 class Op(Protocol):
@@ -28,10 +28,6 @@ class Op(Protocol):
     def libraries(self) -> Collection[str]: ...
 
     def vendor(self, library: str, module: ModuleType) -> Callable[..., Any]: ...
-
-
-class Unsupported(LabkitError):
-    """The library runs here, but not this op, dtype or parameter. The message is the reason."""
 
 
 class Vendor(ABC):

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.cuda.arrays import module_of, plain
-from labkit.cuda.buffers import out
-from labkit.cuda.device import why_no_gpu
-from labkit.vendors.base import Op, Unsupported, Vendor
+from labkit.arrays import module_of, plain
+from labkit.devices.buffers import out
+from labkit.devices.choice import why_no_gpu
+from labkit.errors import Unsupported
+from labkit.vendors.base import Op, Vendor
 
 # cudaDataType, in library_types.h.
 HALF_TYPES = {"float16": 2, "bfloat16": 14}

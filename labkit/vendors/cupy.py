@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from labkit.cuda.device import why_no_gpu
-from labkit.vendors.base import ArrayLibrary, Op, Unsupported
+from labkit.devices.choice import why_no_gpu
+from labkit.errors import Unsupported
+from labkit.vendors.base import ArrayLibrary, Op
 
 
 class CuPy(ArrayLibrary):

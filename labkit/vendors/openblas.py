@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from labkit.vendors.base import Op, Unsupported, Vendor
+from labkit.errors import Unsupported
+from labkit.vendors.base import Op, Vendor
 
 
 def _routine(name: str, x: np.ndarray) -> Callable[..., Any]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from labkit.vendors.base import ArrayLibrary, Op, Unsupported
+from labkit.errors import Unsupported
+from labkit.vendors.base import ArrayLibrary, Op
 
 
 class Torch(ArrayLibrary):

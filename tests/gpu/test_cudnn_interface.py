@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from labkit import ops, vendors
-from labkit.cuda.device import why_no_gpu
+from labkit.devices.choice import why_no_gpu
 from labkit.vendors import cudnn
 from labkit.vendors.cudnn import library
 

@@ -12,7 +12,8 @@ import pytest
 
 import labkit as lk
 from labkit import floats, ops, vendors
-from labkit.cuda.device import why_no_gpu
+from labkit.devices.choice import why_no_gpu
+from labkit.errors import Unsupported
 from labkit.vendors import cublas
 
 from . import headers
@@ -64,7 +65,7 @@ def test_cublas_takes_the_call_or_lacks_the_dtype(header, name, dtype):
     if dtype in ("float32", "float64") or name in ("gemm", "matmul"):
         assert_reaches_cuda("cublas", ops.get(name), BLAS_SHAPES[name], dtype)
     else:
-        with pytest.raises(vendors.Unsupported, match=f"cublas has no {dtype} {name}"):
+        with pytest.raises(Unsupported, match=f"cublas has no {dtype} {name}"):
             vendors.get("cublas").native(ops.get(name), floats.dtype_of(dtype))
 
 
@@ -72,7 +73,7 @@ def test_cublas_takes_the_call_or_lacks_the_dtype(header, name, dtype):
 @pytest.mark.parametrize("library, name", [("cublas", "scal"), ("cudnn", "relu")])
 def test_an_empty_array_is_refused_before_the_library_sees_it(header, library, name):
     function = vendors.get(library).native(ops.get(name), np.dtype(np.float32))
-    with pytest.raises(vendors.Unsupported):
+    with pytest.raises(Unsupported):
         function(unbacked((0,), np.float32))
 
 

@@ -7,8 +7,8 @@ import labkit as lk
 from gpu_check import leeway
 from gpu_check.subjects import BundledKernel
 from labkit import floats
-from labkit.cuda.variants import Variant, named
-from labkit.cuda.variants._launch import each
+from labkit.course.variants import Variant, named
+from labkit.course.variants._launch import each
 
 
 def steps_away(x, steps):

@@ -5,6 +5,7 @@ import pytest
 
 import labkit as lk
 from labkit import floats, ops, vendors
+from labkit.errors import Unsupported
 
 gpu = pytest.mark.gpu
 FULL = ["float32", "float64"]
@@ -117,7 +118,7 @@ def test_bfloat16_is_right_where_the_library_has_it(library, name):
     op = ops.get(name)
     try:
         assert_right(library, op, ordinary([(8, 16), (16, 24)][: op.arity], "bfloat16"))
-    except vendors.Unsupported as reason:
+    except Unsupported as reason:
         pytest.skip(str(reason))
 
 

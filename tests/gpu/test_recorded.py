@@ -7,7 +7,7 @@ import pytest
 
 import labkit as lk
 from labkit import bundled, floats, ops
-from labkit.cuda.device import why_no_gpu
+from labkit.devices.choice import why_no_gpu
 from labkit.vendors import recorded
 from labkit.vendors.recorded import answers, archive, encoding
 

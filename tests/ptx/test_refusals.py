@@ -9,12 +9,12 @@ import pytest
 
 import labkit as lk
 from labkit import ptx
+from labkit.ptx.codegen.kernel import lower
 from labkit.ptx.llvm.target import choose
-from labkit.ptx.lowering.kernel import lower
 from labkit.ptx.passes.link import link
 from labkit.ptx.runtime.addresses import assign_addresses
 from labkit.ptx.runtime.memory import initial_contents
-from labkit.ptx.source import Sources
+from labkit.ptx.syntax.source import Sources
 from tests.ptx.support import FIRST_BODY_LINE, module_text, run
 
 VARIED = """

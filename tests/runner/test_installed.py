@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 from labkit import ArgumentError, bundled, vendors
-from labkit.cuda import nvrtc
+from labkit.frontends.cuda import nvrtc
 from labkit.runner.inputs import gather
 from tests.runner.support import labkit
 

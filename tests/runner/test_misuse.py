@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from labkit.cuda.device import gpu_name
+from labkit.devices.choice import gpu_name
 from labkit.runner.inputs import gather
 from labkit.runner.parameters import parse_value
 from tests.runner.support import labkit, write_notebook

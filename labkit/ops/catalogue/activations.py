@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
-from labkit.errors import ArgumentError
+from labkit.errors import ArgumentError, Unsupported
 from labkit.floats import Answer, Format
 from labkit.ops.catalogue.arithmetic import maximum, minimum
 from labkit.ops.elementwise import Elementwise, either_zero
 from labkit.ops.spelling import Spelling, array_functions, in_scipy, numpy_and_cupy
-from labkit.vendors import Unsupported
 
 FORMULA_ULPS = 8.0  # a library function, and the few roundings around it
 SCALED_ULPS = 2.0  # a product whose constant factor was rounded too

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from labkit.ptx.passes.parameters import words
-from labkit.ptx.syntax import (
+from labkit.ptx.syntax.tree import (
     Function,
     Group,
     Immediate,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from labkit.ptx.syntax import Instruction, Symbol
+from labkit.ptx.syntax.tree import Instruction, Symbol
 
 
 class Exit(NamedTuple):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.liveness import Liveness, Numbering
-from labkit.ptx.syntax import Immediate, Instruction, Operand, Register
+from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register
 
 _FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
 _ROUNDINGS = {"rn", "rz", "rm", "rp"}

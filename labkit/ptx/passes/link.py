@@ -16,8 +16,8 @@ from labkit.ptx.passes.recursion import (
     callee_of,
     with_stack_frame,
 )
-from labkit.ptx.source import Malformed
-from labkit.ptx.syntax import (
+from labkit.ptx.syntax.source import Malformed
+from labkit.ptx.syntax.tree import (
     Function,
     Group,
     Immediate,

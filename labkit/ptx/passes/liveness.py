@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from labkit.ptx.passes.flow import Block, Loop, flatten
-from labkit.ptx.syntax import Instruction, Register
+from labkit.ptx.syntax.tree import Instruction, Register
 
 
 class Numbering:

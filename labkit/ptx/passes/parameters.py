@@ -6,8 +6,8 @@ Afterwards every call reads `call (result words), target, (argument words)`.
 from dataclasses import replace
 
 from labkit.ptx.limits import check_bytes
-from labkit.ptx.source import Malformed
-from labkit.ptx.syntax import (
+from labkit.ptx.syntax.source import Malformed
+from labkit.ptx.syntax.tree import (
     TYPE_BITS,
     Address,
     Function,

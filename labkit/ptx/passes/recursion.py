@@ -5,7 +5,7 @@ from dataclasses import replace
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.liveness import Liveness, Numbering
 from labkit.ptx.passes.parameters import words
-from labkit.ptx.syntax import (
+from labkit.ptx.syntax.tree import (
     Address,
     Function,
     Group,

@@ -15,7 +15,7 @@ from labkit.ptx.limits import check_bytes
 from labkit.ptx.llvm.values import Value
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.runtime.layout import Record, Region
-from labkit.ptx.syntax import Variable
+from labkit.ptx.syntax.tree import Variable
 
 NARROW_SHIFT, WIDE_SHIFT = 23, 40
 NARROW_SLOTS = {"shared": range(1, 128), "local": range(128, 384), "const": range(384, 511)}

@@ -5,8 +5,8 @@ from labkit.ptx.passes.recursion import STACK
 from labkit.ptx.runtime.addresses import NARROW_SHIFT
 from labkit.ptx.runtime.layout import Fault, Worker
 from labkit.ptx.runtime.memory import Buffer, Memory
-from labkit.ptx.source import Sources
-from labkit.ptx.syntax import Instruction
+from labkit.ptx.syntax.source import Sources
+from labkit.ptx.syntax.tree import Instruction
 
 _EXPLANATIONS = {
     Fault.TRAP: "hits a trap. Look at the condition that leads to it.",

@@ -20,7 +20,7 @@ from labkit.ptx.passes.recursion import callee_of
 from labkit.ptx.runtime.host_calls import SIGNATURES, Abort, Host, lanes_of
 from labkit.ptx.runtime.layout import Control, Fault, Region, Worker
 from labkit.ptx.runtime.memory import Memory, address_of, aligned_zeros
-from labkit.ptx.syntax import Instruction
+from labkit.ptx.syntax.tree import Instruction
 
 _HOST_CALL = ctypes.CFUNCTYPE(
     ctypes.c_int32, ctypes.c_void_p, *[ctypes.c_uint32] * 3, ctypes.c_void_p

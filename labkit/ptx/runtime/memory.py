@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.errors import ArgumentError, InvalidPtx
-from labkit.ptx.lowering.operation import immediate_bits
+from labkit.ptx.codegen.operation import immediate_bits
 from labkit.ptx.runtime.addresses import PARAMETER_SLOT, AddressMap, slot_of, start_of
 from labkit.ptx.runtime.layout import Region
-from labkit.ptx.syntax import TYPE_BITS, Immediate, Symbol, Variable
+from labkit.ptx.syntax.tree import TYPE_BITS, Immediate, Symbol, Variable
 
 Argument = np.ndarray | bytes | None
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labkit.cuda.device import using
+from labkit.devices.choice import using
 from labkit.display.compare import tint_of
 from labkit.display.tables import Table
 from labkit.display.values import text
+from labkit.errors import Unsupported
 from labkit.floats import Expected, Kind
 from labkit.study.compare import arguments
 from labkit.study.compare.implementations import (
@@ -21,7 +22,6 @@ from labkit.study.compare.implementations import (
     argument_names,
 )
 from labkit.study.compare.plan import Findings, Plan
-from labkit.vendors import Unsupported
 
 _MOST_ROWS = 40
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from labkit import vendors
-from labkit.cuda import BoundKernel
-from labkit.errors import LabkitError
+from labkit.errors import LabkitError, Unsupported
+from labkit.frontends.cuda import BoundKernel
 
 _MODULE_OF = {"torch": "torch", "jax": "jax", "cupy": "cupy", "torch-cuda": "torch"}
 _NEEDS_A_GPU = {"cupy": "cupy", "torch.cuda": "torch-cuda"}  # a package, and its adapter
@@ -46,7 +46,7 @@ def preferred_container(function: Callable[..., Any], example: Sequence[np.ndarr
     for package, library in _NEEDS_A_GPU.items():
         reached = any(_raised_in(package, error) for error in errors.values())
         if reached and (reason := vendors.get(library).unavailable()):
-            raise vendors.Unsupported(f"it needs {library}, and {reason}")
+            raise Unsupported(f"it needs {library}, and {reason}")
     accepted = (name for name, error in errors.items() if not isinstance(error, _REFUSALS))
     # If it fails on all of them, show the error that is not just about being given NumPy's arrays.
     telling = (name for name, error in errors.items() if "numpy.ndarray" not in str(error))

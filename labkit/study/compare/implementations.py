@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from labkit import floats, skips, vendors
-from labkit.cuda import launches
-from labkit.cuda.device import gpu_name
-from labkit.errors import DeviceUnavailable
+from labkit.arrays import is_on_gpu
+from labkit.devices import launches
+from labkit.devices.choice import gpu_name
+from labkit.errors import DeviceUnavailable, Unsupported
 from labkit.floats import Expected, Kind, Verdict
 from labkit.ops import Op
 from labkit.ops.blending import Blended
 from labkit.study.compare.calling import as_op
 from labkit.study.compare.containers import preferred_container
-from labkit.vendors import Unsupported, Vendor, recorded
-from labkit.vendors.arrays import is_on_gpu
+from labkit.vendors import Vendor, recorded
 
 Arrays = tuple[np.ndarray, ...]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
-from labkit.cuda import Kernel
-from labkit.cuda.source import Unit
+from labkit.arrays import memory_under
 from labkit.display.values import runs
-from labkit.vendors.arrays import memory_under
+from labkit.frontends.cuda import Kernel
+from labkit.frontends.cuda.source import Unit
 
 _LISTED = 64
 _LINKED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from labkit.errors import Unsupported
 from labkit.floats import Expected
 from labkit.study.compare.implementations import Arrays, Implementation
 from labkit.study.compare.witness import Trial
-from labkit.vendors import Unsupported
 
 _POSITIONS = np.arange(1023).reshape(31, 33)  # one shape, since JAX compiles for each
 

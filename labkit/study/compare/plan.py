@@ -7,7 +7,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from labkit.cuda.device import using
+from labkit.devices.choice import using
+from labkit.errors import Unsupported
 from labkit.floats import Expected
 from labkit.ops import Op
 from labkit.study.compare import arguments, implementations, matrices
@@ -15,7 +16,7 @@ from labkit.study.compare.implementations import Arrays, Implementation, Recordi
 from labkit.study.compare.profile import Profile
 from labkit.study.compare.tally import Group, Tally
 from labkit.study.compare.witness import Trial, shrink
-from labkit.vendors import Unsupported, Vendor
+from labkit.vendors import Vendor
 
 # An input this short was typed by hand, and its author wants to recognise it in the witness.
 _READABLE_SIZE = 16

@@ -14,11 +14,10 @@ import cloudpickle
 import numpy as np
 
 from labkit import floats
-from labkit.cuda import BoundKernel, Elementwise, Kernel
-from labkit.cuda.variants import Variant
-from labkit.errors import ArgumentError
+from labkit.course.variants import Variant
+from labkit.errors import ArgumentError, Unsupported
+from labkit.frontends.cuda import BoundKernel, Elementwise, Kernel
 from labkit.study.compare import functions, literals
-from labkit.vendors import Unsupported
 
 # Where a library's functions are known to their users, as opposed to where they are defined.
 _PUBLIC_HOMES = (

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
+from labkit.errors import Unsupported
 from labkit.floats import Expected, Kind
 from labkit.study.compare import regions
 from labkit.study.compare.implementations import Arrays, Implementation, Outcome
-from labkit.vendors import Unsupported
 
 # Shrinking stops at whichever limit comes first. Counts, unlike a clock, give the same witness on
 # every run.

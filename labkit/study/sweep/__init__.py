@@ -5,9 +5,9 @@ from concurrent.futures import Executor
 from typing import Any
 
 from labkit import floats, ops
-from labkit.cuda import Elementwise
-from labkit.cuda import device as devices
+from labkit.devices import choice as devices
 from labkit.errors import ArgumentError
+from labkit.frontends.cuda import Elementwise
 from labkit.ops.elementwise import Elementwise as ElementwiseOp
 from labkit.study.compare.arguments import check_seed
 from labkit.study.sweep import job

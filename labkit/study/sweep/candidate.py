@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from labkit import vendors
-from labkit.cuda import BoundKernel, Elementwise, arrays
-from labkit.cuda.device import using_cores
-from labkit.errors import ArgumentError, LabkitError
+from labkit import arrays, vendors
+from labkit.devices.choice import using_cores
+from labkit.errors import ArgumentError, LabkitError, Unsupported
+from labkit.frontends.cuda import BoundKernel, Elementwise
 from labkit.ops import Op
 from labkit.study.compare import implementations
 
@@ -48,7 +48,7 @@ class Candidate:
         return spare
 
     def _call(self, args: list[arrays.Array]) -> arrays.Array:
-        on_gpu = arrays.is_on_gpu(args[0])
+        on_gpu = arrays.is_cupy(args[0])
         setting = contextlib.nullcontext() if on_gpu else vendors.computing_on(self.container, args)
         with setting, np.errstate(all="ignore"):
             result = self.function(*map(self._private_copy, args))
@@ -62,7 +62,7 @@ class Candidate:
         return arrays.plain(got)
 
     def _private_copy(self, x: arrays.Array) -> Any:
-        if not arrays.is_on_gpu(x):
+        if not arrays.is_cupy(x):
             return vendors.from_numpy(x, self.container)
         if self.container != "torch-cuda":
             return x.copy()
@@ -97,7 +97,7 @@ def _library(library: str, name: str | None, op: Op, dtype: np.dtype) -> Candida
     vendor = vendors.get(library)
     try:
         found = implementations.from_library(library, "candidate", vendor, op, dtype)
-    except vendors.Unsupported as reason:
+    except Unsupported as reason:
         raise LabkitError(f"Cannot sweep {library}: {reason}") from None
     name = name or f"{library} {found.version}"
     return Candidate(name, found.function, found.container, is_thread_safe=True)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
-from labkit.cuda import Kernel
-from labkit.cuda.arrays import Array
+from labkit.arrays import Array
 from labkit.errors import ArgumentError, LimitExceeded
+from labkit.frontends.cuda import Kernel
 
 BINS = 1024  # equal ranges of x's bit patterns, which are half a binade each in float32
 MIN_SAMPLES = 2**15

@@ -16,8 +16,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from labkit import ptx
-from labkit.cuda import device as devices
-from labkit.cuda import launches
+from labkit.devices import choice as devices
+from labkit.devices import launches
 from labkit.errors import ArgumentError
 from labkit.ops.elementwise import Elementwise
 from labkit.study.sweep import scorer

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from labkit import floats
-from labkit.cuda import Kernel, arrays
-from labkit.cuda.expression import CXX_TYPES
+from labkit import arrays, floats
+from labkit.frontends.cuda import Kernel
+from labkit.frontends.cuda.expression import CXX_TYPES
 from labkit.ops.elementwise import Elementwise
 from labkit.study.sweep import tally
 from labkit.study.sweep.inputs import Inputs
@@ -94,7 +94,7 @@ class CompiledScorer(HostScorer):
         *args, got = (x.view(self.inputs.dtype) for x in bits)
         common = (*[*args, None, None][:3], got, self.rounds, self.budget, self.flags)
         kernel = _kernel(name, self.reference, self.inputs.dtype, self.inputs.arity)
-        device = "gpu" if arrays.is_on_gpu(got) else "cpu"
+        device = "gpu" if arrays.is_cupy(got) else "cpu"
         kernel.launch(self.blocks, _WARP, (*common, *more), device=device)
 
     def _keep(
@@ -125,7 +125,7 @@ class CompiledScorer(HostScorer):
 
 
 def _on_host(array: arrays.Array) -> np.ndarray:
-    return array.get() if arrays.is_on_gpu(array) else array
+    return array.get() if arrays.is_cupy(array) else array
 
 
 @functools.lru_cache(maxsize=32)

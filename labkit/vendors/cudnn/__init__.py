@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from labkit.cuda.arrays import module_of, plain
-from labkit.cuda.buffers import out
-from labkit.cuda.device import why_no_gpu
-from labkit.errors import LabkitError
-from labkit.vendors.base import Op, Unsupported, Vendor
+from labkit.arrays import module_of, plain
+from labkit.devices.buffers import out
+from labkit.devices.choice import why_no_gpu
+from labkit.errors import LabkitError, Unsupported
+from labkit.vendors.base import Op, Vendor
 from labkit.vendors.cudnn import library
 from labkit.vendors.cudnn.library import CONSTANTS
 

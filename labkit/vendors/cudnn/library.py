@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.errors import LabkitError
-from labkit.vendors.base import Unsupported
+from labkit.errors import LabkitError, Unsupported
 
 CONSTANTS = {
     "ACTIVATION_SIGMOID": 0,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.bundled import recordings_dir
-from labkit.cuda.device import gpu_name
+from labkit.devices.choice import gpu_name
 from labkit.errors import LabkitError
 
 VERSION = 1

@@ -1,0 +1,1 @@
+"""All that only the lessons need: their kernels, exercises, listings, widgets and plots."""

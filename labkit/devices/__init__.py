@@ -1,0 +1,1 @@
+"""Where a kernel runs, and what either device needs to launch it."""

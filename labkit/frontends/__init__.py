@@ -1,0 +1,1 @@
+"""From source to a kernel: one package for each language."""

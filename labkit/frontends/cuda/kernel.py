@@ -1,0 +1,259 @@
+"""One CUDA kernel, for both devices."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from labkit import arrays, ptx
+from labkit.cache import cache_dir
+from labkit.devices import arguments, launches
+from labkit.devices.buffers import Out
+from labkit.devices.choice import cores, gpu_capability, gpu_name, resolve
+from labkit.devices.parameters import Parameter
+from labkit.errors import ArgumentError
+from labkit.frontends.cuda import build, options
+from labkit.frontends.cuda.source import Source, read
+
+if TYPE_CHECKING:
+    from labkit.devices.gpu import LoadedKernel
+
+Dims = int | Sequence[int]
+Dim3 = tuple[int, int, int]
+_TRITON_SCRATCH_POINTERS = 2
+
+
+class Kernel:
+    """A kernel from CUDA C++ text, or from a `pathlib.Path` to a .cu or .ptx file.
+
+    `name` is spelt as in C++ ("ops::scale<float>"), and may be left out if there is one kernel.
+    `flags` go to NVRTC. `arch` defaults to the card's, else to "compute_90".
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | Source,
+        name: str | None = None,
+        flags: Iterable[str] = (),
+        arch: str | None = None,
+    ) -> None:
+        if name is not None and not (isinstance(name, str) and name.strip().isprintable()):
+            raise ArgumentError(f'name is {name!r}. Pass a kernel\'s name, such as "relu<float>".')
+        origin = read(source)
+        self.flags = options.parse_flags(flags)
+        self._capability = options.capability(arch)
+        if not origin.is_ptx:
+            self._build = build.from_cuda(origin, name, self.flags, self._capability)
+        elif self.flags or arch is not None:
+            raise ArgumentError("PTX is compiled already, so flags and arch would change nothing.")
+        else:
+            self._build = build.from_ptx(origin, name)
+        self.source = origin.text
+        self.name = self._build.name
+        self.ptx = self._build.ptx
+        self.parameters = self._build.parameters
+        self.unit = self._build.unit  # the source with its local headers; None for PTX
+        self.arch = arch
+        self._images: dict[str | None, tuple[bytes, str]] = {}
+
+    def __repr__(self) -> str:
+        return " ".join([f"<Kernel {self._declaration()}", *self.flags]) + ">"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Machine code stays behind, so that a kernel can be sent to another machine."""
+        return {key: value for key, value in vars(self).items() if key != "program"}
+
+    @functools.cached_property
+    def program(self) -> "ptx.Program":
+        """The kernel as the CPU executor runs it."""
+        return ptx.Program(
+            self._build.module,
+            self._build.symbol,
+            label=self.name,
+            cache_dir=cache_dir(),
+            sources=self.unit.texts if self.unit else None,
+        )
+
+    def cubin(self, arch: str | None = None) -> bytes:
+        """The machine code for an architecture such as "sm_90". Building it needs no GPU."""
+        if self.unit is None:
+            raise ArgumentError(f"{self.name} came as PTX, and NVRTC builds cubins from C++ only.")
+        capability = self._capability if arch is None else options.capability(arch)
+        return build.cubin(self.unit, self._build.expression, self.flags, capability).image
+
+    def launch(
+        self,
+        grid: Dims,
+        block: Dims,
+        args: Sequence[Any],
+        shared: int = 0,
+        *,
+        seed: int | None = None,
+        device: str | None = None,
+    ) -> Any:
+        """Run the kernel to its end. Returns the `lk.out` buffers: None, one, or a tuple.
+
+        Arrays are updated in place, None is a null pointer, and numbers take their parameter's
+        type. `shared` is the dynamic shared memory in bytes. On the CPU, `seed` shuffles the order
+        of blocks and warps.
+        """
+        place = resolve(device)
+        dims = _dim3("grid", grid), _dim3("block", block)
+        shared = _count("shared", shared)
+        seed = None if seed is None else _count("seed", seed)
+        ptx.check_launch(self._build.module.entries[self._build.symbol], *dims, shared)
+        checked = self.check_arguments(args)
+        if place == "gpu" and not ptx.tracing.active():
+            launches.record(launches.Launch(self, "gpu", gpu_name()))
+            self.on_gpu().run(*dims, checked, shared, self.parameters)
+        else:
+            self._run_on_cpu(*dims, checked, shared, seed)
+        outputs = [got for arg, got in zip(args, checked, strict=False) if isinstance(arg, Out)]
+        return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
+
+    def bind(self, plan: Callable[..., Mapping[str, Any]]) -> "BoundKernel":
+        """Make a function on arrays. `plan` turns its arguments into `launch`'s, as a dict."""
+        if not callable(plan):
+            raise ArgumentError(f"bind takes a function, such as {_EXAMPLE_PLAN}.")
+        return BoundKernel(self, plan)
+
+    def check_arguments(self, args: Sequence[Any]) -> list[arguments.Argument]:
+        """The arguments as either device takes them, with each `lk.out` allocated."""
+        if not isinstance(args, tuple | list):
+            raise ArgumentError(
+                f"args must be a tuple, not {type(args).__name__}. For one argument, write (x,)."
+            )
+        missing = len(self.parameters) - len(args)
+        if missing and not self._may_omit(missing):
+            raise ArgumentError(
+                f"{self._declaration()} takes {len(self.parameters)} arguments, "
+                f"and got {len(args)}."
+            )
+        checked = []
+        for parameter, value in zip(self.parameters, [*args, *[None] * missing], strict=True):
+            try:
+                if isinstance(value, Out):
+                    value = _allocate(value, parameter, args)
+                checked.append(arguments.convert(parameter, value))
+            except arguments.Mismatch as mismatch:
+                raise ArgumentError(f"In {self.name}, `{parameter}` {mismatch}") from None
+        return checked
+
+    def on_gpu(self) -> "LoadedKernel":
+        """The kernel, loaded on the current card."""
+        from labkit.devices import gpu
+
+        capability = gpu_capability()
+        if capability not in self._images:
+            if self.unit and self._capability.rstrip("af") == capability:
+                name = self._build.expression
+                image, (symbol,) = build.cubin(self.unit, name, self.flags, self._capability)
+            else:  # the driver translates PTX that was written for another card
+                image, symbol = self.ptx.encode() + b"\0", self._build.symbol
+            self._images[capability] = image, symbol
+        return gpu.load(*self._images[capability], self.name, gpu.current_card())
+
+    def _run_on_cpu(
+        self, grid: Dim3, block: Dim3, args: list[Any], shared: int, seed: int | None
+    ) -> None:
+        ran_on = "cpu-modelled" if self.program.modelled else "cpu"
+        launches.record(launches.Launch(self, ran_on, None))
+        on_gpu = {id(arg): arg for arg in args if arrays.is_cupy(arg)}
+        copies = {key: array.get() for key, array in on_gpu.items()}
+        names = [parameter.name for parameter in self.parameters]
+        host_args = [copies.get(id(arg), arg) for arg in args]
+        self.program.run(
+            grid, block, host_args, shared=shared, seed=seed, names=names, workers=cores()
+        )
+        for key, array in on_gpu.items():
+            array.set(copies[key])
+
+    def _may_omit(self, count: int) -> bool:
+        """Triton appends pointers to scratch memory, which most of its kernels never read."""
+        function = self._build.module.entries[self._build.symbol]
+        from_triton = self.unit is None and function.required_block is not None
+        if not (from_triton and 0 < count <= _TRITON_SCRATCH_POINTERS):
+            return False
+        return all(
+            variable.size == 8 and f"[{variable.name}]" not in self.ptx
+            for variable in function.params[-count:]
+        )
+
+    def _declaration(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"
+
+
+_EXAMPLE_PLAN = "lambda x: dict(grid=1, block=256, args=(x, lk.out(x.shape), x.size))"
+
+
+class BoundKernel:
+    """A kernel as a function on arrays, which also takes `device=` and `seed=`."""
+
+    def __init__(self, kernel: Kernel, plan: Callable[..., Mapping[str, Any]]) -> None:
+        self.kernel = kernel
+        self.plan = plan
+        self.__name__ = kernel.name
+
+    def __repr__(self) -> str:
+        return f"<bound {repr(self.kernel)[1:]}"
+
+    def __call__(
+        self, *args: Any, device: str | None = None, seed: int | None = None, **params: Any
+    ) -> Any:
+        # The plan sees the very arrays that the kernel will, so any strides that it reads are true.
+        views = {id(arg): view for arg in args if (view := arrays.view(arg)) is not None}
+        plain = {key: arrays.plain(view) for key, view in views.items()}
+        launch = self.plan(*(plain.get(id(arg), arg) for arg in args), **params)
+        keys = set(launch) if isinstance(launch, Mapping) else set()
+        if keys - {"shared"} != {"grid", "block", "args"}:
+            raise ArgumentError(
+                f"The function bound to {self.kernel.name} must return a dict of grid, block, args "
+                f"and, if need be, shared: {_EXAMPLE_PLAN}."
+            )
+        outputs = self.kernel.launch(**launch, seed=seed, device=device)
+        for key, view in views.items():
+            if plain[key] is not view:
+                _write_back(plain[key], view)
+        return outputs
+
+
+def _write_back(copy: arrays.Array, original: arrays.Array) -> None:
+    if copy.tobytes() == arrays.plain(original).tobytes():
+        return
+    if not getattr(original.flags, "writeable", True):
+        raise ArgumentError("The kernel wrote to an argument that is a read-only array.")
+    original[...] = copy
+
+
+def _allocate(request: Out, parameter: Parameter, args: Sequence[Any]) -> arrays.Array:
+    if parameter.cxx_type and not parameter.is_pointer:
+        raise arguments.Mismatch("is passed by value, so it cannot be an lk.out buffer.")
+    if parameter.is_const:
+        raise arguments.Mismatch("is an input, so it cannot be an lk.out buffer. Check the order.")
+    inputs = [view for view in map(arrays.view, args) if view is not None]
+    dtypes = [request.dtype, parameter.dtype, *(view.dtype for view in inputs)]
+    dtype = next((dtype for dtype in dtypes if dtype is not None), None)
+    if dtype is None:
+        raise arguments.Mismatch("has no element type, so give one: lk.out(shape, dtype).")
+    module = next((arrays.module_of(view) for view in inputs if arrays.is_cupy(view)), np)
+    return request.allocate(arrays.dtype_named(dtype), module)
+
+
+def _dim3(what: str, dims: Any) -> Dim3:
+    try:
+        sides = [operator.index(side) for side in (dims if np.iterable(dims) else [dims])]
+    except TypeError:
+        sides = []
+    if not 1 <= len(sides) <= 3 or min(sides) < 1:
+        raise ArgumentError(f"{what} is {dims!r}. Pass a positive integer, or up to three.")
+    x, y, z = [*sides, 1, 1][:3]
+    return x, y, z
+
+
+def _count(what: str, value: Any) -> int:
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise ArgumentError(f"{what} is {value!r}. Pass an integer that is not negative.")
+    return int(value)

@@ -1,0 +1,51 @@
+"""The %%cuda cell magic."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from labkit.errors import ArgumentError
+from labkit.frontends.cuda import build, declarations, options
+from labkit.frontends.cuda.kernel import Kernel
+from labkit.frontends.cuda.source import Source, gather, read
+
+
+def define_kernels(line: str, cell: str, namespace: dict[str, Any]) -> None:
+    """Compile a cell, and put its kernels in the namespace. Nothing changes if any one fails."""
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError as error:
+        raise ArgumentError(f"Cannot read the %%cuda line: {error}.") from None
+    archs = [found[1] for word in words if (found := re.fullmatch(r"--?arch=(.*)", word))]
+    arch = archs[-1] if archs else None
+    words = list(options.parse_flags(word for word in words if not re.match("--?arch=", word)))
+    flags = [word for word in words if word.startswith("-")]
+    requests = [word for word in words if not word.startswith("-")]
+
+    # The blank line stands for the %%cuda line, so that line numbers are the cell's own.
+    source = Source("cell.cu", "\n" + read(cell).text, Path.cwd())
+    kernels = {}
+    for request in requests or _plain_kernels(source, flags, arch):
+        variable, _, name = request.rpartition("=")
+        variable = variable or declarations.bare_name(name)
+        if variable in kernels:
+            raise ArgumentError(
+                f"Two kernels would both be called {variable}. "
+                f'Give each its own variable on the %%cuda line: other="{name}".'
+            )
+        kernels[variable] = Kernel(source, name, flags, arch)
+    namespace.update(kernels)
+    for variable, kernel in kernels.items():
+        print(f"{variable} = {kernel!r}")
+
+
+def _plain_kernels(source: Source, flags: list[str], arch: str | None) -> list[str]:
+    unit = gather(source, options.include_dirs(flags))
+    known = build.kernel_names(unit, flags, f"compute_{options.capability(arch)}")
+    if plain := [name for name in known if not name.endswith("<...>")]:
+        return plain
+    if not known:
+        raise ArgumentError("The cell defines no __global__ function.")
+    example = known[0].replace("...", "float")
+    raise ArgumentError(f"A template needs its arguments. Start the cell with: %%cuda {example}")

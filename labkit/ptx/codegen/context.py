@@ -1,0 +1,84 @@
+"""What the instructions of one kernel share while they are lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from labkit.ptx.codegen.formats import settle_nan
+from labkit.ptx.codegen.ramps import Ramp
+from labkit.ptx.llvm.builder import Builder
+from labkit.ptx.llvm.values import LANES, Value
+from labkit.ptx.runtime.addresses import AddressMap
+from labkit.ptx.runtime.layout import Record
+from labkit.ptx.syntax.tree import Instruction, Register
+
+DATA_BYTES = 64  # for each lane: enough for any access, or the arguments of assert
+
+
+@dataclass(eq=False)
+class Computed:
+    """A float or double result whose NaN, if it is one, still has the host's bits.
+
+    Further arithmetic does not care, so the GPU's bits are put in only when something looks.
+    """
+
+    number: Value
+    inputs: tuple[Value, ...] = ()  # where a float64 NaN's payload would come from
+    flushed: bool = False
+
+    @cached_property
+    def bits(self) -> Value:
+        return settle_nan(self.number, self.inputs)
+
+
+Held = Value | Computed | Ramp
+
+
+class Registers:
+    """The registers' values in the present block. Predicates are i1, and all others integers."""
+
+    def __init__(self, load: Callable[[Register], Held]) -> None:
+        self._load = load
+        self._values: dict[Register, Held] = {}
+        self.written: dict[Register, None] = {}  # a set that keeps its order
+
+    def held(self, register: Register) -> Held:
+        if register not in self._values:
+            self._values[register] = self._load(register)
+        return self._values[register]
+
+    def __getitem__(self, register: Register) -> Value:
+        held = self.held(register)
+        return held if isinstance(held, Value) else held.bits
+
+    def __setitem__(self, register: Register, value: Held) -> None:
+        self._values[register] = value
+        self.written[register] = None
+
+
+@dataclass
+class Context:
+    code: Builder
+    worker: Record
+    warp: Record
+    addresses: AddressMap
+    whole_rows: bool  # no warp spans two rows of its block, so %tid.x rises across it
+    varying: set[Register]  # those that may differ between lanes: a hint, never relied on
+    sites: list[Instruction] = field(default_factory=list)  # what faults refer to, by index
+    _buffers: dict[int, Value] = field(default_factory=dict)
+
+    def scratch(self, size: int) -> Value:
+        """A buffer on the stack. Instructions that ask for the same size share it."""
+        if size not in self._buffers:
+            self._buffers[size] = self.code.buffer(size)
+        return self._buffers[size]
+
+    @property
+    def address_buffer(self) -> Value:
+        return self.scratch(8 * LANES)
+
+    @property
+    def data_buffer(self) -> Value:
+        return self.scratch(DATA_BYTES * LANES)

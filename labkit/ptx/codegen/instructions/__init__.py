@@ -1,0 +1,18 @@
+"""What each PTX instruction does. To add one, write its handler in the module of its family."""
+
+from labkit.ptx.codegen.instructions import (  # noqa: F401  (importing registers the handlers)
+    approximate,
+    arithmetic,
+    atomics,
+    bits,
+    compare,
+    control,
+    convert,
+    integers,
+    memory,
+    video,
+    warp,
+)
+from labkit.ptx.codegen.instructions.table import lower_instruction
+
+__all__ = ["lower_instruction"]

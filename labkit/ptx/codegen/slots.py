@@ -1,0 +1,74 @@
+"""Where registers wait between blocks: in stack slots, which LLVM turns into its own registers."""
+
+from labkit.ptx.codegen.context import Registers
+from labkit.ptx.codegen.ramps import Ramp
+from labkit.ptx.llvm.builder import Builder, Variable
+from labkit.ptx.llvm.values import I32, Type, Value, integer
+from labkit.ptx.syntax.tree import Register
+
+
+def stored_type(register: Register) -> Type:
+    """Between blocks a predicate is one i32: LLVM handles vectors of i1 poorly there."""
+    return I32 if register.type == "pred" else integer(register.bits).vector()
+
+
+def stored(value: Value) -> Value:
+    return value.ballot() if value.bits == 1 else value
+
+
+def unstored(value: Value) -> Value:
+    return value if value.type.lanes else value.as_lanes()
+
+
+def blend(mask: Value, new: Value, old: Value) -> Value:
+    return mask.as_lanes().select(new, old) if new.type.lanes else (new & mask) | (old & ~mask)
+
+
+class _RampSlot:
+    def __init__(self, model: Ramp) -> None:
+        code = model.base.code
+        self.step, self.jump = model.step, model.jump
+        self.base, self.last = code.variable(model.base.type), code.variable(I32)
+
+    def get(self) -> Ramp:
+        return Ramp(self.base.get(), self.step, self.jump, self.last.get() if self.jump else None)
+
+    def set(self, ramp: Ramp) -> None:
+        self.base.set(ramp.base)
+        self.last.set(ramp.last_even_lane)
+
+
+class Slots:
+    """A register whose first value is a ramp gets a scalar slot, unless it is among `vectors`.
+
+    If a later value does not fit there, the register joins `misfits`, and lowering starts again.
+    """
+
+    def __init__(self, code: Builder, vectors: set[Register]) -> None:
+        self._code, self._vectors = code, vectors
+        self._slots: dict[Register, Variable | _RampSlot] = {}
+        self.misfits: set[Register] = set()
+
+    def _slot(self, register: Register) -> Variable | _RampSlot:
+        if register not in self._slots:
+            self._slots[register] = self._code.variable(stored_type(register))
+        return self._slots[register]
+
+    def load(self, register: Register) -> Value | Ramp:
+        value = self._slot(register).get()
+        return value if isinstance(value, Ramp) else unstored(value)
+
+    def store(self, register: Register, registers: Registers, only_in: Value | None) -> None:
+        """`only_in` is a mask, when the other lanes must keep what they have."""
+        held = registers.held(register)
+        ramp = held if isinstance(held, Ramp) and only_in is None else None
+        if ramp and register not in self._slots and register not in self._vectors:
+            self._slots[register] = _RampSlot(ramp)
+        slot = self._slot(register)
+        if isinstance(slot, Variable):
+            value = stored(registers[register])
+            slot.set(value if only_in is None else blend(only_in, value, slot.get()))
+        elif ramp and ramp.step == slot.step and ramp.jump in (0, slot.jump):
+            slot.set(ramp if ramp.jump else Ramp(ramp.base, ramp.step))
+        else:
+            self.misfits.add(register)

@@ -1,0 +1,1 @@
+"""Add-ons that watch a kernel run. A plain launch pays for none of them."""

@@ -1,0 +1,138 @@
+"""Launching, binding, output buffers, devices and the launch log."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit.devices import choice as devices
+from labkit.devices import launches
+
+SOURCE = """
+template <class T> __global__ void copy(const T* x, T* y, int n) {
+  if (threadIdx.x < n) y[threadIdx.x] = x[threadIdx.x];
+}
+__global__ void total(const float* x, float* sum, int* count, int n) {
+  *sum = 0;
+  for (int i = 0; i < n; i++) *sum += x[i];
+  *count += n;
+}
+__global__ void scale(float* x, float by) { x[threadIdx.x] *= by; }
+__global__ void far_shared(float* out, int last) {
+  extern __shared__ float tile[];
+  if (threadIdx.x == 1) tile[last] = 5;
+  __syncthreads();
+  if (threadIdx.x == 0) *out = tile[last];
+}
+"""
+X = np.float32([1, 2, 3, 4])
+
+
+def test_an_element_that_is_never_written_shows(device):
+    floats = lk.Kernel(SOURCE, "copy<float>").launch(1, 4, (X, lk.out(4), 3))
+    assert floats[:3].tolist() == [1, 2, 3] and np.isnan(floats[3])
+    integers = lk.Kernel(SOURCE, "copy<unsigned>").launch(1, 1, (None, lk.out(1), 0))
+    assert integers.dtype == np.uint32 and integers[0] == 0xA5A5A5A5
+
+
+@pytest.mark.parametrize("shape", [-1, 2.5, "4", (1, None)])
+def test_a_bad_shape_is_refused(shape):
+    with pytest.raises(lk.ArgumentError, match="shape"):
+        lk.out(shape)
+
+
+def test_a_bound_reduction_returns_its_outputs_as_0d_arrays(device):
+    total = lk.Kernel(SOURCE, "total").bind(
+        lambda x: dict(grid=1, block=1, args=(x, lk.out(()), lk.out((), fill=0), x.size))
+    )
+    for x in (X, np.repeat(X, 2)[::2], X.astype(">f4"), X.reshape(2, 2).T):
+        got, count = total(x)
+        assert (got.shape, got.dtype, got, count) == ((), np.float32, 10, 4)
+
+
+def test_a_bound_kernel_updates_a_strided_argument_and_takes_keywords(device):
+    scale = lk.Kernel(SOURCE, "scale").bind(
+        lambda x, by=2: dict(grid=1, block=x.size, args=(x, by))
+    )
+    x = X.copy()
+    assert scale(x[::2], by=10) is None
+    assert x.tolist() == [10, 2, 30, 4]
+
+
+def test_a_plan_must_give_the_launch():
+    with pytest.raises(lk.ArgumentError, match="grid, block, args"):
+        lk.Kernel(SOURCE, "scale").bind(lambda x: dict(grid=1, blocks=1, args=(x, 1)))(X)
+
+
+def test_arguments_may_share_memory(device):
+    x = X.copy()
+    lk.Kernel(SOURCE, "copy<float>").launch(1, 2, (x[:2], x[2:], 2))
+    lk.Kernel(SOURCE, "copy<float>").launch(1, 4, (x, x, 4))
+    assert x.tolist() == [1, 2, 1, 2]
+
+
+def test_a_read_only_array_may_be_read_and_not_written(device):
+    x = np.frombuffer(X.tobytes(), np.float32)
+    assert lk.Kernel(SOURCE, "copy<float>").launch(1, 1, (x, lk.out(1), 1)) == 1
+    with pytest.raises(lk.KernelFault, match="read-only"):
+        lk.Kernel(SOURCE, "scale").launch(1, 4, (x, 2))
+    assert x.tolist() == X.tolist()
+
+
+def test_dynamic_shared_memory_may_pass_48_kb(device):
+    kernel = lk.Kernel(SOURCE, "far_shared")
+    assert kernel.launch(1, 2, (lk.out(()), 14_999), shared=60_000) == 5
+
+
+def test_a_torch_tensor_is_updated_in_place(device):
+    torch = pytest.importorskip("torch")
+    on_card = device == "gpu" and torch.cuda.is_available()
+    x = torch.tensor([1.0, 2.0], device="cuda" if on_card else "cpu", requires_grad=True)
+    lk.Kernel(SOURCE, "scale").launch(1, 2, (x, 3))
+    assert x.tolist() == [3, 6]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("where", ["cpu", "gpu"])
+def test_cupy_arrays_are_taken_as_they_are(where):
+    import cupy
+
+    x = cupy.asarray(X)
+    lk.Kernel(SOURCE, "scale").launch(1, 4, (x, 2), device=where)
+    y = lk.Kernel(SOURCE, "copy<float>").launch(1, 4, (x, lk.out(4), 4), device=where)
+    assert isinstance(y, cupy.ndarray) and y.tolist() == [2, 4, 6, 8]
+
+
+def test_a_kernel_that_has_run_can_be_pickled():
+    negate = lk.elementwise("-x")
+    negate(X)
+    assert pickle.loads(pickle.dumps(negate))(X).tolist() == [-1, -2, -3, -4]
+
+
+def test_the_log_says_where_each_launch_ran():
+    exact, modelled = lk.elementwise("-x"), lk.elementwise("__expf(x)")
+    with devices.using("cpu"), launches.watch() as outer:
+        exact(X)
+        with launches.watch() as inner:
+            modelled(X)
+    assert [launch.ran_on for launch in outer] == ["cpu", "cpu-modelled"]
+    assert [launch.kernel for launch in inner] == [modelled.kernel]
+    labels = [launches.ran_on(log) for log in (outer, outer[:1], [])]
+    assert labels == ["cpu-modelled", "cpu", "host"]
+
+
+def test_the_argument_beats_the_context_which_beats_the_environment(monkeypatch):
+    monkeypatch.setenv("LABKIT_DEVICE", "tpu")
+    with pytest.raises(lk.ArgumentError, match="LABKIT_DEVICE is 'tpu'"):
+        devices.resolve()
+    assert devices.resolve("cpu") == "cpu"
+    with devices.using("cpu"):
+        assert devices.resolve() == "cpu"
+
+
+@pytest.mark.skipif(not devices.why_no_gpu(), reason="needs a machine without a GPU")
+def test_asking_for_a_missing_gpu_is_an_error():
+    assert devices.resolve("auto") == "cpu"
+    with pytest.raises(lk.DeviceUnavailable, match="cpu"):
+        lk.elementwise("x")(X, device="gpu")

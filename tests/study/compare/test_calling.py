@@ -1,0 +1,71 @@
+"""The keywords and the shapes that a candidate is called with."""
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from tests.study.compare.faulty import check, relu, relu_dropping_nan
+
+MATRIX = [(np.arange(-3, 3).reshape(2, 3),)]
+LEAKY = """__global__ void leaky(const float* x, float* y, float slope) {
+  y[threadIdx.x] = x[threadIdx.x] * (x[threadIdx.x] < 0 ? slope : 1);
+}"""
+
+
+def test_a_param_may_be_built_into_a_candidate():
+    kernel = lk.Kernel(LEAKY)
+
+    def plan(x, negative_slope):
+        return {"grid": 1, "block": x.size, "args": (x, lk.out(x.shape), negative_slope)}
+
+    candidates = {
+        "expression": lk.elementwise("x < 0 ? 0.25f * x : x"),
+        "function": lambda x: np.maximum(x, x / 4),
+        "kernel": kernel.bind(lambda x: plan(x, 0.25)),
+        "kernel that takes it": kernel.bind(plan),
+        "any keywords": lambda x, **params: np.maximum(x, x * params["negative_slope"]),
+        "another slope": lambda x: np.maximum(x, x / 2),
+    }
+    params = {"negative_slope": 0.25}
+    found = lk.compare("leaky_relu", candidates, [], inputs=MATRIX, params=params).divergences
+    assert found[["impl", "kind"]].values.tolist() == [["another slope", "inaccurate"]]
+    assert check("leaky_relu", kernel.bind(plan), inputs=MATRIX).ok  # it is given the default
+
+
+def test_params_go_by_the_names_that_libraries_give_them():
+    def variance(x, dim=None, keepdim=False, ddof=0):
+        return x.var(dim, keepdims=keepdim, ddof=ddof)
+
+    params = {"axis": 1, "keepdims": True, "correction": 1}
+    assert check("var", variance, inputs=MATRIX, params=params).ok
+
+
+def test_a_candidate_that_lacks_an_argument_hears_of_the_params():
+    result = check("clip", lambda x, low: x, inputs=MATRIX, params={"min": 0})
+    assert "'min'" in result.divergences["got"][0]
+
+
+@pytest.mark.parametrize(
+    "kind, function",
+    [
+        ("lost_nan", lambda x: relu(x) if x.ndim == 1 else relu_dropping_nan(x)),
+        ("inaccurate", lambda x: relu(x.ravel("K")).reshape(x.shape)),
+    ],
+    ids=["on a path of its own", "when transposed"],
+)
+def test_a_fault_that_needs_a_matrix_is_found(kind, function):
+    (x,) = check("relu", function).divergences.set_index("kind").loc[kind, "input"]
+    assert x.ndim == 2 and x.size <= 64
+
+
+def test_a_candidate_for_vectors_is_not_faulted_on_matrices():
+    def by_length(x):
+        y = np.full(x.size, np.nan, x.dtype)
+        y[: len(x)] = relu(x.ravel()[: len(x)])
+        return y.reshape(x.shape)
+
+    def unpacking(x):
+        (length,) = x.shape
+        return relu(x[:length])
+
+    assert lk.compare("relu", [by_length, unpacking, lambda x: relu(x.ravel())], []).ok
