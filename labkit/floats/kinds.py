@@ -19,6 +19,9 @@ class Kind(IntEnum):
     WRONG_SHAPE = 10
     WRONG_CONTAINER = 11
     RAISED = 12
+    RACE = 13
+    UNINITIALISED = 14
+    INDEX_OVERFLOW = 15
 
     @property
     def label(self) -> str:
