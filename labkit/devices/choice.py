@@ -1,68 +1,28 @@
-"""Which device a launch uses."""
+"""Whether there is a GPU to choose, and which."""
 
 import ctypes
 import functools
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-
-from labkit.errors import ArgumentError, DeviceUnavailable
-
-_CHOICES = ("auto", "cpu", "gpu")
-_default: ContextVar[str | None] = ContextVar("labkit_device", default=None)
-_cores: ContextVar[int | None] = ContextVar("labkit_cores", default=None)
+from importlib import import_module
+from typing import Any
 
 
-def requested(device: str | None = None) -> str:
-    """What is asked for: by the argument, else by `using`, else by `LABKIT_DEVICE`."""
-    origin = "device"
-    if device is None:
-        device = _default.get()
-    if device is None:
-        origin, device = "LABKIT_DEVICE", os.environ.get("LABKIT_DEVICE") or "auto"
-    if not isinstance(device, str) or device not in _CHOICES:
-        raise ArgumentError(f'{origin} is {device!r}. Use "auto", "cpu" or "gpu".')
-    return device
-
-
-def resolve(device: str | None = None) -> str:
-    """Where a launch runs, "cpu" or "gpu"."""
-    device = requested(device)
-    if device == "cpu":
-        return "cpu"
-    reason = why_no_gpu()
-    if reason and device == "gpu":
-        raise DeviceUnavailable(
-            f'The device is set to "gpu", but {reason}. '
-            'Use "auto" or "cpu" to run kernels on the CPU.'
-        )
-    return "cpu" if reason else "gpu"
+def __getattr__(name: str) -> Any:
+    if name in ("requested", "resolve"):  # moved to `context`
+        return getattr(import_module("labkit.devices.context"), name)
+    raise AttributeError(name)
 
 
 @contextmanager
 def using(device: str | None) -> Iterator[str]:
-    """Make a device the default of the launches inside. Yields "cpu" or "gpu"."""
-    resolved = resolve(device)
-    token = _default.set(resolved)
-    try:
+    context = import_module("labkit.devices.context")
+    with context.using(resolved := context.resolve(device)):
         yield resolved
-    finally:
-        _default.reset(token)
 
 
-@contextmanager
-def using_cores(count: int | None) -> Iterator[None]:
-    """Let each CPU launch inside use this many cores, or with None all of them."""
-    token = _cores.set(count)
-    try:
-        yield
-    finally:
-        _cores.reset(token)
-
-
-def cores() -> int | None:
-    return _cores.get()
+def using_cores(count: int | None) -> Any:
+    return import_module("labkit.devices.context").using(cores=count)
 
 
 @functools.cache

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit.devices import choice as devices
-from labkit.devices import launches
+from labkit.devices import choice, context
 
 SOURCE = """
 template <class T> __global__ void copy(const T* x, T* y, int n) {
@@ -112,27 +111,45 @@ def test_a_kernel_that_has_run_can_be_pickled():
 
 def test_the_log_says_where_each_launch_ran():
     exact, modelled = lk.elementwise("-x"), lk.elementwise("__expf(x)")
-    with devices.using("cpu"), launches.watch() as outer:
+    with context.using("cpu"), context.watch() as outer:
         exact(X)
-        with launches.watch() as inner:
+        with context.watch() as inner:
             modelled(X)
     assert [launch.ran_on for launch in outer] == ["cpu", "cpu-modelled"]
-    assert [launch.kernel for launch in inner] == [modelled.kernel]
-    labels = [launches.ran_on(log) for log in (outer, outer[:1], [])]
+    assert [launch.kernel for launch in inner] == ["elementwise"]
+    labels = [context.ran_on(log) for log in (outer, outer[:1], [])]
     assert labels == ["cpu-modelled", "cpu", "host"]
+
+
+def test_a_launch_that_faults_is_logged_as_unfinished():
+    kernel = lk.Kernel("__global__ void k(float* y, int i) { y[i] = 1; }")
+    with context.watch("cpu") as log, pytest.raises(lk.KernelFault):
+        for index in (0, 4):
+            kernel.launch(1, 1, (X.copy(), index))
+    assert [launch.finished for launch in log] == [True, False]
+
+
+def test_settings_are_inherited_and_undone():
+    with context.watch("cpu", observers=["a"], cores=1, max_steps=9) as log:
+        with context.using(observers=["b", "a"], cores=None):
+            inner = context.current()
+        with context.using(alone=True):
+            assert context.current() == context.Settings("cpu", cores=1)
+    assert inner == context.Settings("cpu", max_steps=9, observers=("a", "b"), logs=(log,))
+    assert context.current() == context.Settings()
 
 
 def test_the_argument_beats_the_context_which_beats_the_environment(monkeypatch):
     monkeypatch.setenv("LABKIT_DEVICE", "tpu")
     with pytest.raises(lk.ArgumentError, match="LABKIT_DEVICE is 'tpu'"):
-        devices.resolve()
-    assert devices.resolve("cpu") == "cpu"
-    with devices.using("cpu"):
-        assert devices.resolve() == "cpu"
+        context.resolve()
+    assert context.resolve("cpu") == "cpu"
+    with context.using("cpu"):
+        assert context.resolve() == "cpu"
 
 
-@pytest.mark.skipif(not devices.why_no_gpu(), reason="needs a machine without a GPU")
+@pytest.mark.skipif(not choice.why_no_gpu(), reason="needs a machine without a GPU")
 def test_asking_for_a_missing_gpu_is_an_error():
-    assert devices.resolve("auto") == "cpu"
+    assert context.resolve("auto") == "cpu"
     with pytest.raises(lk.DeviceUnavailable, match="cpu"):
         lk.elementwise("x")(X, device="gpu")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit import arrays
-from labkit.devices.choice import resolve
+from labkit.devices.context import resolve
 from labkit.errors import ArgumentError, CompileError
 from labkit.frontends.cuda import declarations
 from labkit.frontends.cuda.kernel import Kernel

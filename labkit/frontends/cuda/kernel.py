@@ -10,9 +10,9 @@ import numpy as np
 
 from labkit import arrays, ptx
 from labkit.cache import cache_dir
-from labkit.devices import arguments, launches
+from labkit.devices import arguments, context, cpu
 from labkit.devices.buffers import Out
-from labkit.devices.choice import cores, gpu_capability, gpu_name, resolve
+from labkit.devices.choice import gpu_capability, gpu_name
 from labkit.devices.parameters import Parameter
 from labkit.errors import ArgumentError
 from labkit.frontends.cuda import build, options
@@ -100,17 +100,19 @@ class Kernel:
         type. `shared` is the dynamic shared memory in bytes. On the CPU, `seed` shuffles the order
         of blocks and warps.
         """
-        place = resolve(device)
+        place, settings = context.resolve(device), context.current()
         dims = _dim3("grid", grid), _dim3("block", block)
         shared = _count("shared", shared)
         seed = None if seed is None else _count("seed", seed)
         ptx.check_launch(self._build.module.entries[self._build.symbol], *dims, shared)
         checked = self.check_arguments(args)
-        if place == "gpu" and not ptx.tracing.active():
-            launches.record(launches.Launch(self, "gpu", gpu_name()))
+        if place == "gpu" and not settings.observers:
+            record = settings.record(context.Launch(self.name, "gpu", gpu_name()))
             self.on_gpu().run(*dims, checked, shared, self.parameters)
+            record.finished = True
         else:
-            self._run_on_cpu(*dims, checked, shared, seed)
+            names = [parameter.name for parameter in self.parameters]
+            cpu.launch(self.program, self.name, *dims, checked, shared, names, seed)
         outputs = [got for arg, got in zip(args, checked, strict=False) if isinstance(arg, Out)]
         return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
 
@@ -155,21 +157,6 @@ class Kernel:
                 image, symbol = self.ptx.encode() + b"\0", self._build.symbol
             self._images[capability] = image, symbol
         return gpu.load(*self._images[capability], self.name, gpu.current_card())
-
-    def _run_on_cpu(
-        self, grid: Dim3, block: Dim3, args: list[Any], shared: int, seed: int | None
-    ) -> None:
-        ran_on = "cpu-modelled" if self.program.modelled else "cpu"
-        launches.record(launches.Launch(self, ran_on, None))
-        on_gpu = {id(arg): arg for arg in args if arrays.is_cupy(arg)}
-        copies = {key: array.get() for key, array in on_gpu.items()}
-        names = [parameter.name for parameter in self.parameters]
-        host_args = [copies.get(id(arg), arg) for arg in args]
-        self.program.run(
-            grid, block, host_args, shared=shared, seed=seed, names=names, workers=cores()
-        )
-        for key, array in on_gpu.items():
-            array.set(copies[key])
 
     def _may_omit(self, count: int) -> bool:
         """Triton appends pointers to scratch memory, which most of its kernels never read."""
