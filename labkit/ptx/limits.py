@@ -1,9 +1,9 @@
 """What a launch may ask for. The hardware figures are those of compute capability 9.0."""
 
 import math
+from typing import Protocol
 
 from labkit.errors import ArgumentError, LimitExceeded
-from labkit.ptx.syntax.tree import Function
 
 MAX_SOURCE_BYTES = 8 * 2**20
 MAX_INSTRUCTIONS = 100_000  # in one kernel, with its device functions inlined
@@ -21,8 +21,19 @@ MAX_BYTES = {
 }
 
 
+class Entry(Protocol):
+    """What a kernel declares about its launches."""
+
+    name: str
+    required_block: tuple[int, ...] | None
+    max_threads: int | None
+
+    @property
+    def static_shared(self) -> int: ...
+
+
 def check_launch(
-    function: Function, grid: tuple[int, ...], block: tuple[int, ...], shared: int
+    function: Entry, grid: tuple[int, ...], block: tuple[int, ...], shared: int
 ) -> None:
     """Refuse a launch that a GPU would refuse."""
     for what, sides, limits in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
@@ -47,8 +58,7 @@ def check_launch(
         )
     if shared < 0:
         raise ArgumentError(f"shared is {shared}. It counts bytes, and cannot be negative.")
-    static = sum(v.size for v in function.variables.values() if v.space == "shared")
-    check_bytes("shared", static + shared)
+    check_bytes("shared", function.static_shared + shared)
 
 
 def check_bytes(space: str, size: int) -> None:

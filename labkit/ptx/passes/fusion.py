@@ -12,12 +12,12 @@ The rule was read off disassembled cubins, and the conformance tests hold it aga
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.liveness import Liveness, Numbering
 from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register
 
 _FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
-_ROUNDINGS = {"rn", "rz", "rm", "rp"}
 _ONE = {32: 0x3F80_0000, 64: 0x3FF0_0000_0000_0000}
 
 
@@ -49,7 +49,9 @@ def fuse(body: list[Instruction]) -> list[Instruction]:
         live_after = liveness.after_each(block)
         for instruction, live in zip(block.instructions, live_after, strict=True):
             written = liveness.numbering.bits(instruction.writes())
-            is_dead = instruction.opcode not in ("atom", "call") and written and not written & live
+            is_dead = written and not (
+                written & live or instruction.does(Effect.ATOMIC, Effect.CALL)
+            )
             tracker.see(instruction, counts=not is_dead)
             if _ends_machine_block(instruction) or instruction is block.instructions[-1]:
                 tracker.end_block(liveness.numbering.registers(live))
@@ -64,22 +66,16 @@ def literal_registers(body: list[Instruction]) -> dict[Operand, Operand | None]:
     for instruction in body:
         for register in instruction.writes():
             source = instruction.operands[-1] if instruction.operands else None
-            is_literal = instruction.opcode == "mov" and isinstance(source, Immediate)
+            is_literal = instruction.does(Effect.MOVE) and isinstance(source, Immediate)
             constants[register] = source if is_literal and register not in constants else None
     return constants
 
 
 def _ends_machine_block(instruction: Instruction) -> bool:
-    """Whether ptxas expands the instruction to code that branches."""
-    modifiers = set(instruction.modifiers)
-    match instruction.opcode:
-        case "ld" | "st" | "atom" | "red":
-            return instruction.guard is not None
-        case "div" | "rem" | "sqrt" | "rcp":
-            return bool(modifiers & {*_ROUNDINGS, "s16", "u16", "s32", "s64", "u64"})
-        case "rsqrt":
-            return "f64" in modifiers and "ftz" not in modifiers
-    return instruction.opcode in ("call", "membar", "fence")
+    """Whether ptxas makes code that branches of it, or moves nothing across it."""
+    if instruction.does(Effect.LOAD, Effect.STORE, Effect.ATOMIC):
+        return instruction.guard is not None
+    return instruction.does(Effect.SUBROUTINE, Effect.CALL, Effect.FENCE)
 
 
 def _kind(instruction: Instruction) -> tuple[str, ...]:
@@ -90,6 +86,11 @@ def _kind(instruction: Instruction) -> tuple[str, ...]:
 def _is_unrounded(instruction: Instruction) -> bool:
     kind = [modifier for modifier in _kind(instruction) if modifier != "ftz"]
     return len(kind) == 1 and kind[0] in _FLOATS and len(instruction.operands) == 3
+
+
+def _is_open_product(instruction: Instruction) -> bool:
+    is_product = instruction.does(Effect.PRODUCT) and "sat" not in instruction.modifiers
+    return is_product and _is_unrounded(instruction)
 
 
 class _Tracker:
@@ -125,7 +126,7 @@ class _Tracker:
                 return None
             if "ftz" not in instruction.modifiers or "ftz" in term.product.instruction.modifiers:
                 return _Term(term.product, term.negated != negates)
-        if instruction.opcode in ("add", "sub") and _is_unrounded(instruction):
+        if instruction.does(Effect.SUM) and _is_unrounded(instruction):
             self._sum(instruction)
             return None
         self._spoil(instruction.reads())
@@ -141,14 +142,16 @@ class _Tracker:
 
     def _copied(self, instruction: Instruction) -> tuple[Operand, bool] | None:
         """The operand that a mov, a neg or a multiplication by one passes on, and if it negates."""
-        match instruction.opcode, instruction.sources:
-            case (("mov" | "neg") as opcode, (Register() as source,)):
-                return (
-                    (source, opcode == "neg")
-                    if opcode == "mov" or instruction.modifiers[-1] in _FLOATS
-                    else None
-                )
-            case "mul", (a, b) if _is_unrounded(instruction) and "sat" not in instruction.modifiers:
+        match instruction.sources:
+            case (Register() as source,) if instruction.does(Effect.MOVE):
+                return source, False
+            case (Register() as source,) if (
+                Effect.NEGATE | Effect.ARITHMETIC in instruction.effects
+            ):
+                return source, True
+            case (a, b) if _is_open_product(instruction) and not instruction.does(
+                Effect.APPROXIMATE
+            ):
                 for other, factor in ((a, self._literal(b)), (b, self._literal(a))):
                     if factor and factor.float_bits:
                         negates, magnitude = divmod(factor.value, 2 ** (factor.float_bits - 1))
@@ -157,12 +160,8 @@ class _Tracker:
         return None
 
     def _is_product(self, instruction: Instruction) -> bool:
-        if not _is_unrounded(instruction) or "sat" in instruction.modifiers:
-            return False
-        if all(map(self._literal, instruction.sources)):
-            return False  # folded, and so rounded
-        is_approximate = not {"approx", "full"}.isdisjoint(instruction.modifiers)
-        return instruction.opcode == ("div" if is_approximate else "mul")
+        # A product of literals is folded, and so rounded.
+        return _is_open_product(instruction) and not all(map(self._literal, instruction.sources))
 
     def _sum(self, instruction: Instruction) -> None:
         terms = {i: self.terms[x] for i, x in enumerate(instruction.sources) if x in self.terms}
@@ -196,7 +195,7 @@ def _rewrite(total: _Sum, side: int, replacements: dict[Instruction, list[Instru
     product, negated = total.terms[side]
     if not product.factors:
         replacements[product.instruction] = _keep_factors(product, len(replacements))
-    subtracts = instruction.opcode == "sub"
+    subtracts = instruction.does(Effect.NEGATE)
     signs = ["negate_product"] * (negated != (subtracts and side == 1))
     signs += ["negate_addend"] * (subtracts and side == 0)
     operands = (instruction.operands[0], *product.factors, instruction.sources[1 - side])
@@ -211,7 +210,7 @@ def _keep_factors(product: _Product, serial: int) -> list[Instruction]:
     instruction = product.instruction
     (result,) = instruction.writes()
     product.factors = [Register(f"%factor{serial}.{i}", result.type) for i in range(2)]
-    if instruction.opcode == "div":
+    if instruction.does(Effect.APPROXIMATE):
         copies = [
             instruction.derive(f"{instruction.name}.{part}", factor, *instruction.sources)
             for part, factor in zip(("dividend", "reciprocal"), product.factors, strict=True)

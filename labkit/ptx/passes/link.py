@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from labkit.errors import LimitExceeded
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS
 from labkit.ptx.passes.branches import dispatch, fits, functions_pointed_to, simplify_branches
 from labkit.ptx.passes.fusion import fuse
@@ -51,7 +52,7 @@ class _Copy:
     return_labels: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._labels = {i.operands[0] for i in self.function.body if i.opcode == "label"}
+        self._labels = {i.operands[0] for i in self.function.body if i.does(Effect.LABEL)}
 
     def rename(self, operand: Operand) -> Operand:
         if isinstance(operand, Register) and operand != STACK_POINTER:
@@ -152,7 +153,7 @@ class _Linker:
         self.body.append(label(f"start{copy.suffix}"))
         for instruction in function.body:
             renamed = instruction.substituted(copy.rename)
-            if renamed.opcode == "ret":
+            if renamed.does(Effect.RETURN):
                 renamed = renamed.derive("bra", Symbol(f"end{copy.suffix}"))
             self._emit(renamed if renamed.location else replace(renamed, location=call.location))
         self.body.append(label(f"end{copy.suffix}"))

@@ -5,6 +5,7 @@ Afterwards every call reads `call (result words), target, (argument words)`.
 
 from dataclasses import replace
 
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import check_bytes
 from labkit.ptx.syntax.source import Malformed
 from labkit.ptx.syntax.tree import (
@@ -36,7 +37,7 @@ def pass_in_registers(function: Function, is_kernel: bool) -> Function:
     body: list[Instruction] = []
     copies: list[Instruction] = []
     for instruction in function.body:
-        if instruction.opcode == "call":
+        if instruction.does(Effect.CALL):
             body.append(_call(instruction, declared))
         elif moves := _access(instruction, declared):
             body += moves
@@ -82,11 +83,10 @@ def _call(call: Instruction, declared: dict[str, Variable]) -> Instruction:
 
 def _access(access: Instruction, declared: dict[str, Variable]) -> list[Instruction] | None:
     """The moves that stand for a load or a store of a parameter."""
-    match access.opcode, access.operands:
-        case ("ld", (data, Address(Symbol(name), offset))) | (
-            "st",
-            (Address(Symbol(name), offset), data),
-        ) if name in declared:
+    match access.operands[:: -1 if access.does(Effect.STORE) else 1]:
+        case (data, Address(Symbol(name), offset)) if name in declared and access.does(
+            Effect.LOAD, Effect.STORE
+        ):
             pass
         case _:
             return None
@@ -107,7 +107,7 @@ def _access(access: Instruction, declared: dict[str, Variable]) -> list[Instruct
 def _move(access: Instruction, item: Operand, held: list[Register], byte: int) -> list[Instruction]:
     type_, word = access.types[0], held[0]
     bits, sign = TYPE_BITS[type_], "s" if type_.startswith("s") else "u"
-    if access.opcode == "ld":
+    if access.does(Effect.LOAD):
         if bits == 64:
             return [access.derive("mov.b64", item, Group(tuple(held)))]
         shifted = Register("%parameter", "b32")

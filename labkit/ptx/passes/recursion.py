@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.liveness import Liveness, Numbering
 from labkit.ptx.passes.parameters import words
@@ -27,8 +28,8 @@ _POINTER = Register("%pointer", "b64")
 
 
 def callee_of(instruction: Instruction) -> str | None:
-    match instruction.opcode, instruction.operands:
-        case "call", (_, Symbol(name), _):
+    match instruction.operands:
+        case (_, Symbol(name), _) if instruction.does(Effect.CALL):
             return name
     return None
 
@@ -43,7 +44,7 @@ def with_stack_frame(function: Function, cycle: set[str]) -> Function:
     returned = tuple(word for variable in function.returns for word in words(variable))
     # A return reads its value, so that a part of it that is set before a call is saved.
     body = [
-        replace(i, operands=(Group(()), *returned)) if i.opcode == "ret" else i
+        replace(i, operands=(Group(()), *returned)) if i.does(Effect.RETURN) else i
         for i in function.body
     ]
     blocks = build_blocks(body)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from labkit.errors import InvalidPtx, LimitExceeded
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_SOURCE_BYTES
 from labkit.ptx.syntax.operands import Scope, parse_operand, parse_operands
 from labkit.ptx.syntax.source import is_library_file
@@ -223,7 +224,7 @@ class _Parser:
                 self._label(function, scope, tables)
             elif not tokens.accept(";"):
                 function.body.append(self._instruction(scope))
-                if function.body[-1].opcode in ("bra", "brx"):
+                if function.body[-1].does(Effect.JUMP, Effect.JUMP_TABLE):
                     jumps.append((len(function.body) - 1, scope))
         for index, scope in jumps:
             function.body[index] = self._resolve_jump(function.body[index], scope, tables)
@@ -250,10 +251,10 @@ class _Parser:
                 return Symbol(unique)
             raise self._bad_jump(jump)
 
-        match jump.opcode, jump.operands:
-            case "bra", (target,):
+        match jump.operands:
+            case (target,) if jump.does(Effect.JUMP):
                 return replace(jump, operands=(resolve(target),))
-            case "brx", (index, Symbol(table)) if table in tables:
+            case (index, Symbol(table)) if jump.does(Effect.JUMP_TABLE) and table in tables:
                 return replace(jump, operands=(index, *map(resolve, tables[table])))
         raise self._bad_jump(jump)
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
+
+from labkit.ptx.isa.effects import SPACES, Effect, effects_of
 
 TYPE_BITS = {
     "pred": 1,
@@ -74,8 +77,6 @@ Operand = Register | Immediate | Symbol | Special | Negated | Address | Group
 SINK = Special("_")
 CARRY = Register("%carry", "pred")
 
-_WITHOUT_RESULT = {"bra", "brx", "bar", "barrier", "nanosleep", "pmevent"}
-
 
 class Location(NamedTuple):
     path: str
@@ -100,11 +101,25 @@ class Instruction:
     def types(self) -> list[str]:
         return [modifier for modifier in self.modifiers if modifier in TYPE_BITS]
 
+    @cached_property
+    def effects(self) -> Effect:
+        return effects_of(self.opcode, self.modifiers)
+
+    def does(self, *effects: Effect) -> bool:
+        """Whether it has any of these effects."""
+        return any(map(self.effects.__contains__, effects))
+
+    @property
+    def space(self) -> str | None:
+        """The state space that it names first, such as "shared". A generic access has none."""
+        spaces = (modifier.partition("::")[0] for modifier in self.modifiers)
+        return next((space for space in spaces if space in SPACES), None)
+
     @property
     def has_result(self) -> bool:
         if not self.operands or isinstance(self.operands[0], Address):
             return False
-        return self.opcode not in _WITHOUT_RESULT or "red" in self.modifiers
+        return Effect.RESULT in self.effects
 
     @property
     def sources(self) -> tuple[Operand, ...]:
@@ -112,13 +127,14 @@ class Instruction:
 
     def writes(self) -> list[Register]:
         written = list(registers_in(self.operands[0])) if self.has_result else []
-        return [*written, CARRY] if "cc" in self.modifiers else written
+        return [*written, CARRY] if Effect.CARRY_OUT in self.effects else written
 
     def reads(self) -> list[Register]:
-        read = [register for operand in self.sources for register in registers_in(operand)]
+        operands = self.operands if Effect.ACCUMULATE in self.effects else self.sources
+        read = [register for operand in operands for register in registers_in(operand)]
         if self.guard:
             read += registers_in(self.guard)
-        return [*read, CARRY] if self.opcode in ("addc", "subc", "madc") else read
+        return [*read, CARRY] if Effect.CARRY_IN in self.effects else read
 
     def derive(self, name: str, *operands: Operand) -> Instruction:
         """Another instruction in this one's place, with its guard and its position."""
@@ -186,6 +202,10 @@ class Function:
     body: list[Instruction] = field(default_factory=list)
     required_block: tuple[int, ...] | None = None
     max_threads: int | None = None
+
+    @property
+    def static_shared(self) -> int:
+        return sum(v.size for v in self.variables.values() if v.space == "shared")
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE, Numbers
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.rounding import rounded, sum_rounded_to_odd
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.values import Value
 
 _TYPES = (*WIDE, *HALVES, "f32x2")
@@ -42,7 +43,7 @@ def multiply_add(op: Operation) -> None:
 
 @instruction("div", "rcp", "sqrt", floats=True)
 def divide_or_root(op: Operation) -> None:
-    if approximate.is_approximate(op.instruction):
+    if op.instruction.does(Effect.APPROXIMATE):
         return approximate.lower(op)
     numbers, mode = Numbers.claim(op, WIDE), op.choice(ROUNDINGS)
     if op.opcode == "rcp":

@@ -2,6 +2,7 @@
 
 from labkit.ptx.codegen.instructions.table import INTEGERS, SIGNED, instruction
 from labkit.ptx.codegen.operation import Operation
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.builder import outlined
 from labkit.ptx.llvm.values import DOUBLE, I32, Value, join, split
 from labkit.ptx.syntax.tree import CARRY
@@ -24,7 +25,7 @@ def _add(op: Operation, a: Value, b: Value, subtracts: bool = False) -> Value:
         return a.intrinsic("ssub.sat" if subtracts else "sadd.sat", b)
     total = a - b if subtracts else a + b
     carry = a >= b if subtracts else total < a
-    if op.opcode in ("addc", "subc", "madc"):
+    if op.instruction.does(Effect.CARRY_IN):
         carried = op.predicate(CARRY)
         if subtracts:
             carry, total = carry & (carried | total.ne(0)), total - (~carried).resize(a.bits)
