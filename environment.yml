@@ -12,7 +12,7 @@ dependencies:
   - cuda-cccl_linux-64
   - cuda-cudart-dev_linux-64
   - cuda-nvrtc
-  - cuda-pathfinder>=1.3.4
+  - cuda-pathfinder>=1.7
   - cupy>=14
   - llvmlite>=0.50
   - gmpy2
@@ -21,6 +21,7 @@ dependencies:
   - mpmath
   - numpy>=2
   - pandas
+  - safetensors
   - scipy
   - tqdm
   - beautifulsoup4

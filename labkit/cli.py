@@ -136,7 +136,7 @@ def doctor() -> None:
 )
 @click.option("--plot", metavar="FILE", type=Path, help="Save the map as a picture, such as a PNG.")
 def diff(got: Path, want: Path, max_ulp: float | None, plot: Path | None) -> None:
-    """Compare two files of tensors: .npy, .npz, .safetensors or .pt."""
+    """Compare two files of tensors, saved by NumPy, safetensors or PyTorch."""
     from labkit.study.diff import diff as diff_tensors
 
     result = diff_tensors(got, want, max_ulp=max_ulp)

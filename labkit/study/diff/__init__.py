@@ -6,11 +6,10 @@ from contextlib import ExitStack
 from numbers import Real
 from typing import Any
 
-from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Kind
 from labkit.study.diff.result import Difference, Outcome
-from labkit.study.diff.scan import Scan, Witness
+from labkit.study.diff.scan import Scan, Witness, is_float
 from labkit.study.diff.sources import UNNAMED, entries, open_tensor
 from labkit.study.diff.tensors import Tensor
 
@@ -20,7 +19,7 @@ __all__ = ["Difference", "diff"]
 def diff(got: Any, want: Any, *, max_ulp: float | None = None) -> Difference:
     """Find where `got` diverges from `want`.
 
-    Each is an array or tensor, a dict of them, or the path of a .npy, .npz, .safetensors or .pt
+    Each is an array or tensor, a dict of them, or the path of a NumPy, safetensors or PyTorch
     file. Values must be the same, the sign of zero included, or else within `max_ulp`.
     """
     if max_ulp is not None and not (isinstance(max_ulp, Real) and max_ulp >= 0):
@@ -82,13 +81,15 @@ def _judge(name: str, got: Tensor, want: Tensor, max_ulp: float | None) -> Outco
     if got.shape != want.shape:
         shapes = f"shape {got.shape}", f"shape {want.shape}"
         return _wrong_as_a_whole(name, dtype, Kind.WRONG_SHAPE, *shapes)
-    both_text = got.dtype.kind == want.dtype.kind and got.dtype.kind in "SU"  # of any lengths
-    if got.dtype != want.dtype and not both_text:
+    are_numbers = [tensor.dtype.kind not in "SUO" for tensor in (got, want)]  # or text or settings
+    if any(are_numbers) and not all(are_numbers):
         return _wrong_as_a_whole(name, dtype, Kind.WRONG_DTYPE, got.dtype.name, dtype)
 
     scan = Scan(got, want, max_ulp)
     found = {kind: (scan.grid.count(kind), each) for kind, each in scan.witnesses.items()}
-    has_ulps = floats.is_float(want.dtype) or want.dtype.kind == "c"
+    if all(are_numbers) and got.dtype != want.dtype:
+        found[Kind.WRONG_DTYPE] = 1, Witness((), got.dtype.name, dtype, math.nan)
+    has_ulps = is_float(want.dtype) or want.dtype.kind == "c"
     return Outcome(
         name,
         dtype,
@@ -96,7 +97,7 @@ def _judge(name: str, got: Tensor, want: Tensor, max_ulp: float | None) -> Outco
         elements=math.prod(want.shape) * (2 if want.dtype.kind == "c" else 1),
         max_ulp=scan.max_ulp if has_ulps else math.nan,
         other_nans=scan.other_nans,
-        grid=scan.grid if found else None,
+        grid=scan.grid if scan.witnesses else None,
     )
 
 

@@ -43,6 +43,10 @@ class Outcome:
     def count(self) -> int:
         return sum(count for count, _ in self.found.values())
 
+    @property
+    def wrong_elements(self) -> int:
+        return self.count - (Kind.WRONG_DTYPE in self.found) if self.grid else 0
+
 
 class Difference:
     """Where one set of tensors diverges from another."""
@@ -83,7 +87,7 @@ class Difference:
                 f"There are maps of: {', '.join(grids) or 'nothing'}."
             )
         [outcome] = [outcome for outcome in self._outcomes if outcome.name == name]
-        title = f"{name}: {outcome.count:,} of {outcome.elements:,} elements diverge"
+        title = f"{name}: {outcome.wrong_elements:,} of {outcome.elements:,} elements diverge"
         return shown.draw(ax, grids[name].map(name), title)
 
     def _divergences(self) -> pd.DataFrame:
@@ -108,12 +112,13 @@ class Difference:
         if len(tensors) > 1:
             diverging = sum(bool(tensor.found) for tensor in tensors)
             sentences.append(f"{diverging:,} of {len(tensors):,} tensors diverge.")
-        if count := sum(tensor.count for tensor in tensors if tensor.grid):
+        if count := sum(tensor.wrong_elements for tensor in tensors):
             sentences.append(f"{count:,} of {elements:,} elements diverge.")
-        if self.ok:
+        if not count and (self.ok or elements):
             worst = max((tensor.max_ulp for tensor in tensors if tensor.max_ulp > 0), default=0)
             how = f"agree within {ulp_text(worst)} ULP" if worst else "are identical"
-            sentences.append(f"All {elements:,} elements {how}.")
+            which = "elements" if self.ok else "values that could be compared"
+            sentences.append(f"All {elements:,} {which} {how}.")
         if other_nans := sum(tensor.other_nans for tensor in tensors):
             sentences.append(f"NaNs count as equal, though {other_nans:,} differ in their bits.")
         return " ".join(sentences) or "The tensors cannot be compared element by element."

@@ -1,13 +1,14 @@
-"""Judge two tensors of one shape and dtype a block at a time, keeping only counts and witnesses."""
+"""Judge two tensors of one shape a block at a time, keeping only counts and witnesses."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from labkit import floats
-from labkit.floats import Expected, Kind, Verdict
+from labkit.floats import Kind
 from labkit.study.diff.grid import Grid
 from labkit.study.diff.tensors import Box, Tensor, boxes
 
@@ -34,36 +35,37 @@ class Scan:
         np.empty(2**24, np.uint8)
         for box in boxes(got, want):
             got_block, want_block = got.read(box), want.read(box)
-            if got.dtype.kind == "c":
+            if "c" in (got.dtype.kind, want.dtype.kind):
                 self._add(box, got_block.real, want_block.real)
                 self._add(box, got_block.imag, want_block.imag)
             else:
                 self._add(box, got_block, want_block)
 
+    @np.errstate(all="ignore")
     def _add(self, box: Box, got: np.ndarray, want: np.ndarray) -> None:
-        is_text = got.dtype.kind in "SU"
-        differs = got != want if is_text else floats.to_bits(got) != floats.to_bits(want)
+        by_bits = got.dtype == want.dtype and is_float(got.dtype)
+        if by_bits:
+            differs = floats.to_bits(got) != floats.to_bits(want)
+        else:
+            differs = np.asarray((is_float(got.dtype) and is_float(want.dtype)) | (got != want))
         if not differs.any():
             return
-        verdict = self._judge(got[differs], want[differs])
-        positions = np.flatnonzero(differs)
-        for kind in self.grid.add(box, differs, verdict.kind):
-            pick = _pick(verdict, kind)
-            within = np.unravel_index(positions[pick], got.shape)
+        positions, shape, got, want = (
+            np.flatnonzero(differs),
+            got.shape,
+            got[differs],
+            want[differs],
+        )
+        kinds, ulps = _classify(got, want, self._budget)
+        self.max_ulp = float(np.fmax.reduce(ulps, initial=self.max_ulp))
+        if by_bits:
+            self.other_nans += int(np.count_nonzero(np.isnan(got) & np.isnan(want)))
+        for kind in self.grid.add(box, differs, kinds):
+            rank = np.nan_to_num(ulps) if kind is Kind.INACCURATE else 0
+            pick = np.argmax(np.where(kinds == kind, rank, -1))
+            within = np.unravel_index(positions[pick], shape)
             index = tuple(int(i) + part.start for i, part in zip(within, box, strict=True))
-            ulp = float(verdict.ulp[pick])
-            self._offer(kind, Witness(index, verdict.got[pick], verdict.want[pick], ulp))
-
-    @np.errstate(invalid="ignore")
-    def _judge(self, got: np.ndarray, want: np.ndarray) -> Verdict:
-        """Classify elements that are known to differ."""
-        if not floats.is_float(got.dtype):
-            kind = np.full(got.shape, Kind.INACCURATE, np.uint8)
-            return Verdict(got, want, kind, np.full(got.shape, np.nan))
-        verdict = Expected.exactly(want).judge(got, self._budget)
-        self.other_nans += int(np.count_nonzero(np.isnan(got) & np.isnan(want)))
-        self.max_ulp = float(np.fmax.reduce(verdict.ulp, initial=self.max_ulp))
-        return verdict
+            self._offer(kind, Witness(index, got[pick], want[pick], float(ulps[pick])))
 
     def _offer(self, kind: Kind, witness: Witness) -> None:
         def rank(each: Witness) -> tuple[float, tuple[int, ...]]:
@@ -73,8 +75,35 @@ class Scan:
         self.witnesses[kind] = min(self.witnesses.get(kind, witness), witness, key=rank)
 
 
-def _pick(verdict: Verdict, kind: Kind) -> int:
-    of_kind = verdict.kind == kind
-    if kind is Kind.INACCURATE and floats.is_float(verdict.got.dtype):
-        return int(np.argmax(np.where(of_kind, verdict.ulp, -1.0)))
-    return int(np.argmax(of_kind))
+def is_float(dtype: np.dtype) -> bool:
+    """Of any format, also one that labkit computes nothing in, such as float8_e4m3fnuz."""
+    return "float" in dtype.type.__name__
+
+
+def _classify(
+    got: np.ndarray, want: np.ndarray, max_ulp: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each element's kind, and its error in ULPs of the coarser format.
+
+    Neither side is an exact answer that may round to infinity, so an overflow is never a near miss.
+    """
+    if not (is_float(got.dtype) and is_float(want.dtype)):
+        return np.full(got.shape, Kind.INACCURATE, np.uint8), np.full(got.shape, np.nan)
+    form = min(map(ml_dtypes.finfo, (got.dtype, want.dtype)), key=lambda form: form.nmant)
+    rounding = 0 if got.dtype == want.dtype else 0.5
+    got, want, smallest = got.astype(float), want.astype(float), float(form.smallest_normal)
+    unit = np.ldexp(1.0, np.frexp(np.fmax(np.abs(want), smallest))[1] - form.nmant - 1)
+    ulps = np.where(np.isfinite(got) & np.isfinite(want), np.abs(got - want) / unit, np.nan)
+    rules = [
+        (np.isnan(got) & np.isnan(want), Kind.OK),
+        (np.isnan(got), Kind.SPURIOUS_NAN),
+        (np.isnan(want), Kind.LOST_NAN),
+        ((got == want) & (np.signbit(got) != np.signbit(want)), Kind.ZERO_SIGN),
+        ((got == want) | (ulps <= rounding), Kind.OK),
+        (np.isinf(got), Kind.SPURIOUS_INF),
+        (np.isinf(want), Kind.LOST_INF),
+        ((got == 0) & (np.abs(want) < smallest), Kind.FLUSHED),
+        (ulps <= (max_ulp or 0), Kind.OK),
+    ]
+    conditions, kinds = zip(*rules, strict=True)
+    return np.select(conditions, kinds, Kind.INACCURATE).astype(np.uint8), ulps

@@ -1,15 +1,18 @@
 """Turn whatever was given as `got` or `want` into named tensors."""
 
 import os
-from collections.abc import Iterator, Mapping
+from argparse import Namespace
+from collections import deque
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from labkit import vendors
+from labkit import arrays
 from labkit.errors import ArgumentError
 from labkit.study.diff import files
 from labkit.study.diff.tensors import InFile, InMemory, Tensor
@@ -34,43 +37,91 @@ def entries(source: Any, stack: ExitStack) -> dict[str, Any]:
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, list | tuple) and not _is_plain_numbers(value):
+    if isinstance(value, list | tuple | deque) and not _is_one_array(value):
         value = dict(enumerate(value))
-    if isinstance(value, Mapping):
+    elif isinstance(value, Namespace):
+        value = vars(value)
+    elif np.ma.isMaskedArray(value) and np.ma.is_masked(value):
+        value = {"data": value.filled(0), "mask": value.mask}
+    if isinstance(value, Mapping) and (value or not path):
         for key, item in value.items():
             yield from _leaves(item, (*path, str(key)))
     else:
-        yield path, value
+        yield path, _boxed(value) if path and _is_setting(value) else value
 
 
-def _is_plain_numbers(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain_numbers, value))
-    return isinstance(value, int | float | complex | np.generic)
+def _is_one_array(sequence: Any) -> bool:
+    """Whether these are numbers, in rows of one length, that one dtype holds exactly."""
+    items = list(_items(sequence))
+    if not all(isinstance(item, int | float | complex) for item in items):
+        return False
+    try:
+        array = np.array(sequence)
+    except ValueError:
+        return False
+    kept = (
+        new == old or old != old for new, old in zip(_items(array.tolist()), items, strict=True)
+    )
+    return array.dtype != object and all(kept)
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | deque):
+        for item in value:
+            yield from _items(item)
+    else:
+        yield value.item() if isinstance(value, np.generic) else value
+
+
+def _is_setting(value: Any) -> bool:
+    """Whether this is no array, and yet a value that == can compare, such as None or a dtype."""
+    if isinstance(value, int):
+        return np.asarray(value).dtype == object
+    if isinstance(value, str | bytes | bytearray | set | slice | Mapping | Enum | type):
+        return True
+    if isinstance(value, float | complex | tuple | InFile | files.Packed):
+        return False
+    has_only_identity = type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__")
+    return isinstance(value, Hashable) and not (hasattr(value, "__array__") or has_only_identity)
+
+
+def _boxed(setting: Any) -> InMemory:
+    box = np.empty((), object)
+    box[()] = setting
+    return InMemory(box)
 
 
 def open_tensor(leaf: Any, label: str, stack: ExitStack) -> Tensor:
-    tensor: Tensor
     if isinstance(leaf, files.Packed):
-        tensor = leaf.unpack(stack)
-    elif isinstance(leaf, InFile):
-        tensor = leaf
-    else:
-        try:
-            # A checkpoint holds settings beside its tensors, and some of them are None.
-            tensor = InMemory(vendors.to_numpy("None" if leaf is None else leaf))
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise ArgumentError(f"{label} is not a dense array ({error}). Convert it.") from None
+        leaf = leaf.unpack(label, stack)
+    if isinstance(leaf, bytes):
+        leaf = _boxed(leaf)
+    if isinstance(leaf, InMemory):
+        return leaf
+    try:
+        tensor = leaf if isinstance(leaf, InFile) else InMemory(arrays.to_numpy(_dense(leaf)))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"{label} is not a dense array ({error}). Convert it.") from None
     _require_comparable(tensor.dtype, label)
     return tensor
 
 
+def _dense(leaf: Any) -> Any:
+    """The values of a tensor of a kind that NumPy lacks."""
+    if arrays.container_of(leaf) not in ("torch", "torch-cuda"):
+        return leaf
+    import torch
+
+    if leaf.is_quantized:
+        return leaf.dequantize()
+    if leaf.dtype == torch.complex32:
+        return torch.view_as_real(leaf.resolve_conj())
+    return leaf.view(torch.uint8) if "float4" in str(leaf.dtype) else leaf.to_dense()
+
+
 def _require_comparable(dtype: np.dtype, label: str) -> None:
     if dtype == np.dtype("V1"):
-        raise ArgumentError(
-            f"{label} holds single bytes with no dtype, as a float8 array does once it is saved "
-            "as .npy. Save it as .safetensors, or load it and view it as its own dtype."
-        )
+        raise ArgumentError(f"{label} {files.FLOAT8_ADVICE}")
     from_ml_dtypes = dtype.type is getattr(ml_dtypes, dtype.name, None)
     extended = dtype.type in (np.longdouble, np.clongdouble)
     if extended or not (dtype.kind in "biufcSU" or from_ml_dtypes):

@@ -4,12 +4,10 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-
-from labkit.errors import ArgumentError
 
 Box = tuple[slice, ...]
 
@@ -34,15 +32,14 @@ class InMemory:
         return np.isfortran(self.array)
 
     def read(self, box: Box) -> np.ndarray:
-        return _as_meant(np.asarray(self.array[box]))
+        return _as_meant(self.array[*box, ...])
 
 
 @dataclass(frozen=True)
 class InFile:
-    """It reads and does not map, because mapped pages count towards a process's memory."""
+    """It maps the file anew for each block, since mapped pages count towards a process's memory."""
 
-    file: IO[bytes]
-    label: str
+    path: Path
     offset: int
     shape: tuple[int, ...]
     stored_dtype: np.dtype
@@ -53,26 +50,9 @@ class InFile:
         return _meant_dtype(self.stored_dtype)
 
     def read(self, box: Box) -> np.ndarray:
-        if self.fortran:
-            return _as_meant(self._read_row_major(self.shape[::-1], box[::-1]).T)
-        return _as_meant(self._read_row_major(self.shape, box))
-
-    def _read_row_major(self, shape: tuple[int, ...], box: Box) -> np.ndarray:
-        extents = [part.stop - part.start for part in box]
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        # The box is one unbroken run of bytes for each index of the axes before the last cut one.
-        last_cut = max((axis for axis, n in enumerate(shape) if extents[axis] < n), default=0)
-        starts = np.array([sum(part.start * s for part, s in zip(box, strides, strict=True))])
-        for axis in range(last_cut):
-            starts = np.add.outer(starts, np.arange(extents[axis]) * strides[axis]).ravel()
-
-        block = np.empty(extents, self.stored_dtype)
-        runs = block.reshape(len(starts), -1).view(np.uint8)
-        for start, run in zip(starts.tolist(), runs, strict=True):
-            self.file.seek(self.offset + start * block.itemsize)
-            if self.file.readinto(run) < run.size:  # type: ignore[attr-defined]
-                raise ArgumentError(f"{self.label} shrank while it was being read. Try again.")
-        return block
+        mapped = np.memmap(self.path, self.stored_dtype, "r", self.offset, math.prod(self.shape))
+        whole = np.asarray(mapped).reshape(self.shape, order="F" if self.fortran else "C")
+        return _as_meant(whole[*box, ...].copy())
 
 
 Tensor = InMemory | InFile

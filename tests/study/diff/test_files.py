@@ -1,13 +1,18 @@
 """The file formats, sound and damaged, and the `labkit diff` command."""
 
 import tracemalloc
+import zipfile
+from argparse import Namespace
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import labkit as lk
 from labkit import floats, vendors
+from labkit.study.diff import files
 from tests.runner.support import labkit
 
 FORMATS = ["npy", "npz", "compressed.npz", "safetensors", "pt"]
@@ -101,6 +106,84 @@ def test_a_checkpoint_with_settings_beside_its_tensors(tmp_path):
     result = lk.diff(tmp_path / "a.pt", tmp_path / "b.pt")
     assert list(result.summary["impl"]) == ["layers.0", "layers.1", "betas", "fused", "note"]
     assert list(result.divergences["impl"]) == ["note"]
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("pytorch_model.bin", {}),
+        ("last.ckpt", {"pickle_protocol": 4}),
+        ("best.pth.tar", {"pickle_protocol": 5}),
+        ("old.pt", {"pickle_protocol": 4, "_use_new_zipfile_serialization": False}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_ordinary_checkpoint_opens_and_each_change_in_it_shows(tmp_path, name, options):
+    torch = pytest.importorskip("torch")
+
+    def state(n):
+        x = torch.full((2,), float(n))
+        return {
+            "w": torch.nn.Parameter(x),
+            "dtype": (torch.float16, torch.bfloat16)[n - 1],
+            "device": torch.device("cuda", n),
+            "ragged": [[1, 2], [n]],
+            # PyTorch cannot read complex32 back from its old format.
+            "complex": x.to(torch.complex64 if name == "old.pt" else torch.complex32),
+            "sparse": x.to_sparse(),
+            "best": np.float64(n),
+            "rng": np.full(3, n, np.uint32),
+            "args": Namespace(folder=Path(f"run{n}")),
+            "seen": {n},
+            "version": torch.torch_version.TorchVersion(f"2.{n}"),
+        }
+
+    for n in (1, 2):
+        torch.save(state(n), tmp_path / f"{n}{name}", **options)
+    assert lk.diff(tmp_path / f"1{name}", state(1)).ok
+    changed = lk.diff(tmp_path / f"1{name}", tmp_path / f"2{name}").divergences["impl"]
+    assert [leaf.partition(".")[0] for leaf in changed] == list(state(1))
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_refused_checkpoint_names_what_it_would_have_run(tmp_path, protocol):
+    state = {"best": np.float64(1), "x": CreatesAFile(tmp_path / "ran")}
+    pytest.importorskip("torch").save(state, tmp_path / "x.pt", pickle_protocol=protocol)
+    with pytest.raises(lk.ArgumentError, match=r"pickled _?io\.open"):
+        lk.diff(tmp_path / "x.pt", tmp_path / "x.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "pt"])
+@pytest.mark.parametrize("dtype", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"])
+def test_every_float8_format_opens(tmp_path, suffix, dtype):
+    x = np.arange(256, dtype=np.uint8).view(f"float8_{dtype}")
+    assert repr(lk.diff(save(tmp_path / f"x.{suffix}", x), x)) == "All 256 elements are identical."
+
+
+def test_each_tensor_of_a_safetensors_file_is_found(tmp_path):
+    tensors = {"a": np.int8([1, 2, 3]), "b": np.array(2.5), "c": np.ones((0, 2)), "d": np.eye(3)}
+    safetensors.numpy.save_file(tensors, tmp_path / "x.safetensors")
+    assert repr(lk.diff(tmp_path / "x.safetensors", tensors)).endswith("13 elements are identical.")
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_that_numpy_saved_gets_advice(tmp_path, suffix, dtype):
+    path = save(tmp_path / f"x.{suffix}", np.ones(2, dtype))
+    with pytest.raises(lk.ArgumentError, match=r"Save it as \.safetensors"):
+        lk.diff(path, path)
+
+
+def test_an_npz_may_hold_other_members_and_large_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_UNPACKED_IN_MEMORY", 10)
+    for name in ("a", "b"):
+        with zipfile.ZipFile(save(tmp_path / f"{name}.npz", np.eye(4)), "a") as archive:
+            archive.writestr("notes/", "")
+            archive.writestr("notes/meta.json", f'{{"run": "{name}"}}')
+    assert lk.diff(tmp_path / "a.npz", tmp_path / "a.npz").ok
+    result = lk.diff(tmp_path / "a.npz", tmp_path / "b.npz")
+    assert list(result.divergences["impl"]) == ["notes/meta.json"]
 
 
 def test_memory_does_not_grow_with_the_file_when_everything_diverges(tmp_path):

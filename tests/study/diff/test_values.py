@@ -1,5 +1,8 @@
 """What diff finds in arrays and dicts."""
 
+import copy
+from argparse import Namespace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -50,6 +53,64 @@ def test_max_ulp_accepts_small_errors_and_nothing_else():
     got = np.float32([1 + 2**-22, 1 + 2**-20, -0.0])
     assert kinds(lk.diff(got, want, max_ulp=2)) == {"zero_sign": 1, "inaccurate": 1}
     assert "within 8 ULP" in repr(lk.diff(got[:2], want[:2], max_ulp=8))
+
+
+@pytest.mark.parametrize("dtype", [*floats.FLOATS, "float8_e5m2"])
+@pytest.mark.parametrize("max_ulp", [1, 1e300, np.inf])
+def test_an_overflow_is_never_within_max_ulp(dtype, max_ulp):
+    largest = floats.format_of(dtype).max
+    got = np.array([np.inf, -np.inf, largest], dtype)
+    want = np.array([largest, -largest, np.inf], dtype)
+    assert kinds(lk.diff(got, want, max_ulp=max_ulp)) == {"spurious_inf": 2, "lost_inf": 1}
+
+
+def test_half_against_float_compares_the_values_too():
+    wide = np.float32([0.1, 1e5, 2, 3, 1e-6])
+    half = np.float16([0.1, np.inf, np.nan, 3.01, 0])
+    found = dict.fromkeys(["spurious_nan", "spurious_inf", "flushed", "inaccurate"], 1)
+    assert kinds(lk.diff(half, wide)) == found | {"wrong_dtype": 1}
+    assert repr(lk.diff(half, wide)).startswith("4 of 5 elements diverge.")
+    found = {"lost_nan": 1, "lost_inf": 1, "inaccurate": 1, "wrong_dtype": 1}
+    assert kinds(lk.diff(wide, half, max_ulp=5)) == found
+    rounded = lk.diff(half[:1], wide[:1])
+    assert kinds(rounded) == {"wrong_dtype": 1}
+    assert "agree within 0.4 ULP" in repr(rounded)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
+def test_other_float8_formats_are_classified(dtype):
+    result = lk.diff(np.array([np.nan, 2, 4], dtype), np.array([1, 1, 4], dtype))
+    assert kinds(result) == {"spurious_nan": 1, "inaccurate": 1}
+    assert "nan" in repr(result)
+
+
+@pytest.mark.parametrize(
+    "one, other",
+    [
+        (None, "None"),
+        ("a\0", "a"),
+        (b"a\0", b"a"),
+        (b"a", "a"),
+        ("1", 1),
+        (2**70, 2**70 + 1),
+        ([2**53 + 1, 0.5], [2**53, 0.5]),
+        ([2**63 + 1, -1], [2**63, -1]),
+        ([np.int64(2**53 + 1), 0.5], [np.int64(2**53), 0.5]),
+        ([[1, 2], [3]], [[1], [2, 3]]),
+        ({"empty": {}}, {}),
+        ({1, 2}, {1, 3}),
+        (0.0, -0.0),
+        (np.dtype("f4"), np.dtype("f2")),
+        (Namespace(rate=1), Namespace(rate=2)),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2], mask=[1, 0])),
+    ],
+    ids=repr,
+)
+def test_leaves_that_differ_never_compare_equal(one, other):
+    result = lk.diff({"leaf": one, "w": [1.0]}, {"leaf": other, "w": [1.0]}, max_ulp=4)
+    assert not result.ok
+    assert "leaf" in repr(result) and "leaf" in result._repr_html_()
+    assert lk.diff({"leaf": one}, {"leaf": copy.deepcopy(one)}).ok
 
 
 def test_integers_are_compared_exactly():
