@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples print what it says they do, and its links lead somewhere."""
 
 import re
 import subprocess
@@ -12,30 +12,50 @@ from labkit.runner.kernel import environment
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# A text block directly under a Python block is what that prints.
+EXAMPLE = re.compile(
+    r"^```python\n(?P<code>.*?)^```$(?:\s*^```text\n(?P<output>.*?)^```$)?",
+    re.MULTILINE | re.DOTALL,
+)
 LINK = re.compile(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)")
+VERSION = re.compile(r"\b\d+\.\d+\.\d+\S*")
 
 
-def script_of(page):
-    """The page's Python blocks, each at its own line, so that a traceback points into the page."""
-    text, script = page.read_text(encoding="utf-8"), ""
-    for block in FENCED.finditer(text):
-        if block[1] == "python":
-            script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + block[2]
-    return script
+def examples(page):
+    return list(EXAMPLE.finditer(page.read_text(encoding="utf-8")))
 
 
-@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
-    # In a process of its own, since an example may register an op.
-    script = tmp_path / f"{page.stem}_md.py"
-    script.write_text(script_of(page), encoding="utf-8")
-    folder = tmp_path / "empty"
-    folder.mkdir()
-    variables = environment("auto") | {"MPLBACKEND": "Agg"}
+def printed_by(page, folder):
+    """Each example's output. They run in a process of their own, since one may register an op."""
+    source = ""
+    for example in examples(page):
+        # Each stands at its own line, so that a traceback points into the page.
+        source += "\n" * (example.string.count("\n", 0, example.start("code")) - source.count("\n"))
+        source += example["code"] + "print(end='\\f')\n"
+    script = folder / f"{page.stem}_md.py"
+    script.write_text(source, encoding="utf-8")
+    (folder / "empty").mkdir()
     done = subprocess.run(
-        [sys.executable, script], cwd=folder, env=variables, capture_output=True, text=True
+        [sys.executable, script],
+        cwd=folder / "empty",
+        env=environment("cpu") | {"MPLBACKEND": "Agg"},
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout.split("\f")[:-1]
+
+
+def words(text):
+    """Libraries' versions vary, and the widths of columns with them."""
+    return VERSION.sub("VERSION", text).split()
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_print_what_the_page_shows(page, tmp_path):
+    for example, printed in zip(examples(page), printed_by(page, tmp_path), strict=True):
+        if example["output"] is not None:
+            assert words(printed) == words(example["output"]), f"It printed:\n{printed}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
