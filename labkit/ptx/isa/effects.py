@@ -35,15 +35,20 @@ class Effect(Flag):
 
     # Synchronisation
     BARRIER = auto()  # between the warps of a block
+    PASS = auto()  # it arrives at a BARRIER, and goes on without waiting
     WARP_BARRIER = auto()  # it orders the accesses of a warp's lanes
     COLLECTIVE = auto()  # lanes of a warp must reach it together
     MBARRIER = auto()  # it works on a barrier in shared memory
+    RESET = auto()  # of an MBARRIER
     WAIT = auto()  # for ASYNCHRONOUS work, or for the phase of an MBARRIER
     FENCE = auto()
+    POLL = auto()  # it may give another answer once other threads have run
+    PAUSE = auto()
 
     # Values that pass unchanged
     MOVE = auto()
     SELECT = auto()  # its first source or its second, as the third says
+    PERMUTE = auto()  # bytes of its first two sources, as the third says
     SHUFFLE = auto()  # its first source, from another lane
     MATRIX_MOVE = auto()  # elements of a matrix go between lanes, or between lanes and memory
 
@@ -78,12 +83,13 @@ _TABLE = {
     "exit": _E.EXIT,
     "call": _E.RESULT | _E.CALL,
     "trap brkpt": _E.TRAP,
-    "nanosleep pmevent griddepcontrol setmaxnreg prefetch prefetchu applypriority": _NONE,
+    "nanosleep": _E.PAUSE,
+    "pmevent griddepcontrol setmaxnreg prefetch prefetchu applypriority": _NONE,
     "cp.async.bulk.prefetch discard": _NONE,
     #
     "ld ldu": _E.RESULT | _E.LOAD,
     "st": _E.STORE,
-    "atom": _E.RESULT | _E.ATOMIC,
+    "atom": _E.RESULT | _E.ATOMIC | _E.POLL,
     "red": _E.ATOMIC,
     "ldmatrix wmma.load": _WARP | _E.LOAD | _E.MATRIX_MOVE,
     "stmatrix wmma.store": _E.COLLECTIVE | _E.STORE | _E.MATRIX_MOVE,
@@ -97,12 +103,18 @@ _TABLE = {
     "tensormap.cp_fenceproxy": _E.TRANSFER | _E.COLLECTIVE | _E.FENCE,
     #
     "bar barrier": _E.BARRIER,
+    "bar.arrive bar.cta.arrive barrier.arrive barrier.cta.arrive": _E.BARRIER | _E.PASS,
     "bar.red bar.cta.red barrier.red barrier.cta.red": _E.RESULT | _E.BARRIER,
     "bar.warp": _E.COLLECTIVE | _E.WARP_BARRIER,
     "membar fence": _E.FENCE,
     "mbarrier": _E.RESULT | _E.MBARRIER,
+    "mbarrier.init mbarrier.inval": _E.MBARRIER | _E.RESET,
     "mbarrier.arrive mbarrier.arrive_drop": _E.RESULT | _E.MBARRIER | _E.RELEASE,
-    "mbarrier.test_wait mbarrier.try_wait": _E.RESULT | _E.MBARRIER | _E.WAIT | _E.ACQUIRE,
+    "mbarrier.test_wait mbarrier.try_wait": _E.RESULT
+    | _E.MBARRIER
+    | _E.WAIT
+    | _E.ACQUIRE
+    | _E.POLL,
     "mbarrier.pending_count": _E.RESULT,
     "shfl": _WARP | _E.SHUFFLE,
     "vote redux": _WARP | _E.TALLY,
@@ -115,6 +127,7 @@ _TABLE = {
     #
     "mov": _E.RESULT | _E.MOVE | _E.CHEAP,
     "selp": _E.RESULT | _E.SELECT | _E.CHEAP,
+    "prmt": _E.RESULT | _E.PERMUTE,
     "and or xor": _E.RESULT | _E.CHEAP,
     "addc subc madc": _E.RESULT | _E.CARRY_IN,
     "add": _MATH | _E.SUM | _E.CHEAP,
@@ -142,6 +155,7 @@ _BY_MODIFIER = {
 }
 
 SPACES = ("global", "shared", "local", "const", "param")
+SCOPES = ("cta", "cluster", "gpu", "sys")
 
 _FLOAT_PREFIXES = ("f16", "f32", "f64", "bf16", "e5m2", "e4m3", "e3m2", "e2m3", "e2m1")
 # What ptxas divides with a subroutine. It does u32 in line, and the approximate forms too.
@@ -159,6 +173,10 @@ def effects_of(opcode: str, modifiers: tuple[str, ...]) -> Effect:
         effects |= _BY_MODIFIER.get(modifier, _NONE)
     if not any(modifier.startswith(_FLOAT_PREFIXES) for modifier in modifiers):
         effects &= ~_E.ARITHMETIC
+    if _E.LOAD | _E.ORDERED in effects:
+        effects |= _E.POLL
+    if "proxy" in modifiers:
+        effects &= ~(_E.FENCE | _E.ORDERED | _E.ACQUIRE | _E.RELEASE)  # it orders no two threads
     if "f64" in modifiers:
         effects &= ~_E.CHEAP
     if _E.SUBROUTINE in effects and not _takes_subroutine(opcode, set(modifiers)):

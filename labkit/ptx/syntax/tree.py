@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from labkit.ptx.isa.effects import SPACES, Effect, effects_of
+from labkit.ptx.isa.effects import SCOPES, SPACES, Effect, effects_of
 
 TYPE_BITS = {
     "pred": 1,
@@ -114,6 +114,12 @@ class Instruction:
         """The state space that it names first, such as "shared". A generic access has none."""
         spaces = (modifier.partition("::")[0] for modifier in self.modifiers)
         return next((space for space in spaces if space in SPACES), None)
+
+    @property
+    def scope(self) -> str | None:
+        """The threads with which it orders memory, if it says. membar spells "gpu" as "gl"."""
+        scopes = ("gpu" if modifier == "gl" else modifier for modifier in self.modifiers)
+        return next((scope for scope in scopes if scope in SCOPES), None)
 
     @property
     def has_result(self) -> bool:
