@@ -2,9 +2,9 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 _FORMAT = b"labkit-cache 1\n"
@@ -18,36 +18,30 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "labkit"
 
 
-def key_of(*ingredients: object) -> str:
-    return hashlib.sha256(json.dumps(ingredients).encode()).hexdigest()
+def remember(kind: str, ingredients: object, make: Callable[[], bytes]) -> bytes:
+    """What `make` returns, which must depend on nothing but the repr of `ingredients`."""
+    path = cache_dir() / kind / hashlib.sha256(ascii(ingredients).encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        payload = entry[len(_FORMAT) + _DIGEST_BYTES :]
+        if entry == _sealed(path, payload):  # damaged machine code would crash Python
+            return payload
+    payload = make()
+    _store(path, _sealed(path, payload))
+    return payload
 
 
-def load(key: str) -> bytes | None:
-    """What was stored under the key, or None if it is absent or damaged."""
-    try:
-        entry = _path(key).read_bytes()
-    except OSError:
-        return None
-    payload = entry[len(_FORMAT) + _DIGEST_BYTES :]
-    return payload if entry == _seal(key, payload) else None
-
-
-def store(key: str, payload: bytes) -> None:
+def _store(path: Path, entry: bytes) -> None:
     """Write atomically, so that other processes see the whole entry or none of it."""
-    path = _path(key)
     draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(_seal(key, payload))
+        draft.write_bytes(entry)
         draft.replace(path)
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
 
 
-def _path(key: str) -> Path:
-    return cache_dir() / "nvrtc" / key
-
-
-def _seal(key: str, payload: bytes) -> bytes:
-    return _FORMAT + hashlib.sha256(key.encode() + payload).digest() + payload
+def _sealed(path: Path, payload: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(path.name.encode() + payload).digest() + payload

@@ -38,13 +38,47 @@ def test_only_a_change_compiles_again(compilations, monkeypatch):
     assert len(compilations) == 5
 
 
-@pytest.mark.parametrize("include", ['#include "outer.h"', '#define H "outer.h"\n#include H'])
-def test_an_edited_header_is_noticed(tmp_path, include):
-    (tmp_path / "k.cu").write_text(f"{include}\n{SOURCE}")
+@pytest.mark.parametrize(
+    "include, flags, is_cached",
+    [
+        ('#include "outer.h"', "", True),
+        ("#include <outer.h>", "-I{}", True),
+        ("#include <{}/outer.h>", "", True),
+        ('/* a\nb */ # /* c */ include /* d */ \\\n"outer.h" // e', "", True),
+        ('%:include"outer.h"', "", True),
+        ('#inc\\\nlude "outer.h"', "", False),
+        ('#include "out\\\ner.h"', "", False),
+        ("#include_next <outer.h>", "-I{}", False),
+        ('#define H "outer.h"\n#include/**/H', "", False),
+        ('#if __has_include("outer.h")\n#include "outer.h"\n#endif', "", False),
+        ("", "--pre-include={}/outer.h", False),
+        ("", "-include={}/outer.h", False),
+    ],
+)
+def test_an_edited_header_is_noticed(tmp_path, compilations, include, flags, is_cached):
+    (tmp_path / "k.cu").write_text(f"{include.format(tmp_path)}\n{SOURCE}")
     (tmp_path / "outer.h").write_text('#include "inner.h"')
-    for number in (4, 5):
+    for number in (4, 5, 4):
         (tmp_path / "inner.h").write_text(f"#define VALUE {number}")
-        assert value(tmp_path / "k.cu", ()) == number
+        assert value(tmp_path / "k.cu", flags.format(tmp_path)) == number
+    assert len(compilations) == 3 - is_cached
+
+
+@pytest.mark.parametrize(
+    "include, header",
+    [("value.h", "value.h"), ("math.h", "math.h"), ("cstdint", "cuda/std/cstdint")],
+    ids=["the user's own", "a stand-in", "one of NVIDIA's, included by another header"],
+)
+def test_a_new_header_that_shadows_another_is_noticed(tmp_path, include, header):
+    source = f"#include <{include}>\n#ifndef VALUE\n#define VALUE 1\n#endif\n{SOURCE}"
+    (tmp_path / "value.h").touch()
+    flags = [f"-I{tmp_path}/first", f"-I{tmp_path}"]
+    assert value(source, flags) == 1
+    (tmp_path / "first" / header).parent.mkdir(parents=True)
+    for number in (2, 3):
+        rest = f"#include_next <{header}>" if "/" in header else ""
+        (tmp_path / "first" / header).write_text(f"#define VALUE {number}\n{rest}")
+        assert value(source, flags) == number
 
 
 @pytest.mark.parametrize(
@@ -70,7 +104,7 @@ import sys, labkit as lk
 kernel = lk.Kernel({SOURCE!r}, flags=["-DVALUE=6"])
 assert kernel.launch(1, 1, (lk.out(()),), device="cpu") == 6
 assert not {{"pandas", "matplotlib", "torch", "ml_dtypes", "IPython"}} & set(sys.modules)
-assert "cupy" not in sys.modules or lk.cuda.device.gpu_name()
+assert "cupy" not in sys.modules or sys.modules["labkit.devices.choice"].gpu_name()
 """
     processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
     assert [process.wait() for process in processes] == [0, 0, 0]

@@ -72,3 +72,16 @@ def test_an_error_shows_the_expression():
         lk.elementwise("lgo(x)", "float16")
     with pytest.raises(lk.ArgumentError, match="bfloat16, float32"):
         lk.elementwise("x", "int32")
+
+
+@pytest.mark.parametrize(
+    "expression, want",
+    [
+        ('isnan(nanf("")) * x', 2),
+        ('x * sizeof("y  // z") /* "y */', 16),
+        ("x * ('z' - 'y') + ('\"' == 34) // \"", 3),
+        ('[&] { T r; asm("neg.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }()', -2),
+    ],
+)
+def test_literals_are_kept_as_they_are(expression, want):
+    assert lk.elementwise(expression)(2) == want

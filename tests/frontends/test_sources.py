@@ -54,6 +54,33 @@ def test_a_file_works_however_it_was_saved(tmp_path, content, included):
 
 
 @pytest.mark.parametrize(
+    "name",
+    ["José/核.CU", 'a "b" (c)/k.cuh', "a\\b %d#1/../k", "caf\udce9/k.c", "include/it's.cpp"],
+    ids=ascii,
+)
+@pytest.mark.parametrize("included", [False, True], ids=["main file", "header"])
+def test_any_path_keeps_its_source_lines(tmp_path, name, included):
+    path = tmp_path / name
+    (tmp_path / name.partition("/")[0]).mkdir()
+    path.with_name("twice.h").write_text(DOUBLE)
+    path.write_text('#include "twice.h"' if included else DOUBLE)
+    kernel = lk.Kernel(path, "twice")
+    assert kernel.ptx.isascii()  # or the driver would refuse it
+    with pytest.raises(lk.KernelFault, match=r"line 5"):
+        kernel.launch(1, 3, (np.float32([1, 2]),), device="cpu")
+
+
+@pytest.mark.parametrize("name", ["k.PTX", "k.ptx.txt", "k"])
+def test_ptx_is_known_under_any_name(tmp_path, name):
+    (tmp_path / name).write_text(lk.Kernel(DOUBLE).ptx)
+    assert doubled(lk.Kernel(tmp_path / name)) == [2, -4]
+
+
+def test_cuda_that_quotes_ptx_is_still_cuda():
+    assert doubled(lk.Kernel(f"/*\n.version 9.0\n*/\n{DOUBLE}")) == [2, -4]
+
+
+@pytest.mark.parametrize(
     "header, expression, want",
     [
         ("cuda_runtime.h", "-INFINITY", -np.inf),

@@ -5,7 +5,10 @@ import functools
 import re
 from typing import NamedTuple
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_COMMENT = r"//[^\n]*|/\*.*?\*/"
+_LITERAL = r"""R"(?P<mark>\w*)\(.*?\)(?P=mark)"|"(?:\\.|[^"\\\n])*"|'(?:\\.\w*|[^'\\\n])'"""
+_COMMENT_OR_LITERAL = re.compile(f"{_COMMENT}|{_LITERAL}", re.DOTALL)
+_SPACE_OR_LITERAL = re.compile(rf"(?:\s|{_COMMENT})+|(?P<literal>{_LITERAL})", re.DOTALL)
 _ATTRIBUTE = re.compile(r"\b__(?:launch_bounds|cluster_dims|maxnreg|attribute)__\s*\([^{;]*?\)+")
 _KERNEL = re.compile(r"\b__global__\b[\w\s:]*?\b(\w+)\s*\(([^{;]*)\)\s*\{")
 
@@ -18,7 +21,7 @@ class Declaration(NamedTuple):
 
 def kernels_in(text: str) -> list[Declaration]:
     """The kernels that are spelt out in the text. This only ever improves messages."""
-    code = _ATTRIBUTE.sub(" ", without_comments(text))
+    code = _ATTRIBUTE.sub(" ", bare_code(text))
     found = []
     for match in _KERNEL.finditer(code):
         start = max(code.rfind(mark, 0, match.start()) for mark in ";{}")
@@ -28,8 +31,14 @@ def kernels_in(text: str) -> list[Declaration]:
     return found
 
 
-def without_comments(text: str) -> str:
-    return _COMMENT_OR_STRING.sub(" ", text)
+def bare_code(text: str) -> str:
+    """The text without its comments and its string and character literals."""
+    return _COMMENT_OR_LITERAL.sub(" ", text)
+
+
+def on_one_line(text: str) -> str:
+    """The same code without comments, and with single spaces outside its literals."""
+    return _SPACE_OR_LITERAL.sub(lambda found: found["literal"] or " ", text).strip()
 
 
 def bare_name(name: str) -> str:

@@ -123,8 +123,8 @@ def elementwise(
     if not isinstance(expression, str) or not expression.strip():
         raise ArgumentError(f'expression is {expression!r}. Pass one such as "powf(x, y)".')
     dtype = _float_dtype(dtype)
-    code = " ".join(declarations.without_comments(expression).split()).rstrip("; ")
-    used = re.findall(rf"(?<![\w.])[{_VARIABLES}]\b", code)
+    code = declarations.on_one_line(expression).rstrip("; ")
+    used = re.findall(rf"(?<![\w.])[{_VARIABLES}]\b", declarations.bare_code(code))
     arity = _VARIABLES.index(max(used, default="x")) + 1
     flags = flags if isinstance(flags, str) or not np.iterable(flags) else list(flags)
     try:

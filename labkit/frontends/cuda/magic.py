@@ -12,7 +12,31 @@ from labkit.frontends.cuda.source import Source, gather, read
 
 
 def define_kernels(line: str, cell: str, namespace: dict[str, Any]) -> None:
-    """Compile a cell, and put its kernels in the namespace. Nothing changes if any one fails."""
+    """Compile a cell, and put its kernels in the namespace.
+
+    If it fails, what an earlier run of it defined is removed, or the next cell would test that.
+    """
+    try:
+        kernels = _compile(line, cell)
+    except BaseException as error:
+        for variable in _redefined(line, cell, namespace):
+            del namespace[variable]
+            error.add_note(f"`{variable}` is undefined until this cell compiles.")
+        raise
+    namespace.update(kernels)
+    for variable, kernel in kernels.items():
+        print(f"{variable} = {kernel!r}")
+
+
+def _redefined(line: str, cell: str, namespace: dict[str, Any]) -> list[str]:
+    """The variables that the cell seems meant to set. It may be far from valid C++."""
+    code = declarations.bare_code(cell)
+    meant = {*re.findall(r"\bvoid\s+(\w+)", code), *re.findall(r"(\w+)\s*\(", code)}
+    meant.update(re.findall(r"(?<!\S)[\"']?(\w+)", line))
+    return [name for name in sorted(meant) if isinstance(namespace.get(name), Kernel)]
+
+
+def _compile(line: str, cell: str) -> dict[str, Kernel]:
     try:
         words = shlex.split(line, comments=True)
     except ValueError as error:
@@ -35,9 +59,7 @@ def define_kernels(line: str, cell: str, namespace: dict[str, Any]) -> None:
                 f'Give each its own variable on the %%cuda line: other="{name}".'
             )
         kernels[variable] = Kernel(source, name, flags, arch)
-    namespace.update(kernels)
-    for variable, kernel in kernels.items():
-        print(f"{variable} = {kernel!r}")
+    return kernels
 
 
 def _plain_kernels(source: Source, flags: list[str], arch: str | None) -> list[str]:

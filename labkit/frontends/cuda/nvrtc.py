@@ -1,6 +1,7 @@
 """Compile CUDA C++ to PTX or to a cubin, with NVRTC. No driver is needed."""
 
 import functools
+import hashlib
 import json
 import os
 import re
@@ -13,9 +14,12 @@ from cuda import pathfinder
 from labkit import cache
 from labkit.errors import CompileError
 from labkit.frontends.cuda import shims
+from labkit.frontends.cuda.options import include_dirs
 from labkit.frontends.cuda.source import Unit
 
-_FILE_DIRECTIVE = re.compile(rb'^(\s*\.file\s+\d+\s+")([^"\n]*)', re.MULTILINE)
+_FILE_DIRECTIVE = re.compile(rb'^(\s*\.file\s+\d+\s+")((?:[^"\\\n]|\\.)*)', re.MULTILINE)
+_NOT_PLAIN_IN_PTX = re.compile(rb'[^ -~]|["\\]')
+_NAMES_A_FILE = re.compile(r"(?!-[DUI])(@|.*(include|isystem|pch|file))")
 _UNMARKED_FUNCTION = re.compile(r"error: A function without execution space.*\n(.*)")
 _REINSTALL = "Install it with: pip install 'cuda-toolkit[nvrtc,cudart,cccl]==13.*'"
 
@@ -46,17 +50,42 @@ def build(unit: Unit, expressions: Sequence[str], flags: Sequence[str], arch: st
         *(f"--include-path={folder}" for folder in _include_dirs()),
     ]
     headers = shims.headers_for("\n".join([*unit.texts.values(), *expressions]))
-    reads_unseen_files = not unit.is_complete or any("-include" in flag for flag in flags)
-    if reads_unseen_files:
-        return _compile(unit, headers, expressions, options)
+    if _reads_only_the_unit(unit, flags):
+        # The unit has all that lies in the user's folders. Without them, NVRTC can read no more.
+        sealed = [option for option in options if not option.startswith("-I")]
+        try:
+            return _remembered(unit, headers, expressions, sealed)
+        except Rejected as rejection:
+            if sealed == options or "open source file" not in str(rejection):
+                raise
+    return _compile(unit, headers, expressions, options)
 
-    key = cache.key_of(unit.main, unit.linked, headers, expressions, options, _toolkit())
-    if (entry := cache.load(key)) is not None:
-        symbols, _, image = entry.partition(b"\n")
-        return Compiled(image, json.loads(symbols))
-    compiled = _compile(unit, headers, expressions, options)
-    cache.store(key, json.dumps(compiled.symbols).encode() + b"\n" + compiled.image)
-    return compiled
+
+def _reads_only_the_unit(unit: Unit, flags: Sequence[str]) -> bool:
+    """Whether it is certain that no file but the unit's and the toolkit's has a say."""
+    if not unit.is_complete or any(map(_NAMES_A_FILE.match, flags)):
+        return False
+    folders = include_dirs(flags)
+    return not any(_shadows(own, Path(theirs)) for own in folders for theirs in _include_dirs())
+
+
+def _shadows(own: Path, theirs: Path) -> bool:
+    """Whether a header in `own` could take the place of one that NVIDIA's headers include."""
+    if not (os.path.isdir(own) and theirs.is_dir()):
+        return os.path.isfile(own)
+    return any(_shadows(own / name, theirs / name) for name in os.listdir(theirs))
+
+
+def _remembered(
+    unit: Unit, stand_ins: dict[str, str], expressions: Sequence[str], options: Sequence[str]
+) -> Compiled:
+    def make() -> bytes:
+        image, symbols = _compile(unit, stand_ins, expressions, options)
+        return json.dumps(symbols).encode() + b"\n" + image
+
+    ingredients = unit.main, unit.linked, stand_ins, expressions, options, _toolkit()
+    symbols, _, image = cache.remember("nvrtc", ingredients, make).partition(b"\n")
+    return Compiled(image, json.loads(symbols))
 
 
 def _compile(
@@ -116,8 +145,8 @@ def _restore_file_names(ptx: bytes, unit: Unit, stand_ins: dict[str, str]) -> by
     def restore(directive: re.Match[bytes]) -> bytes:
         # ptxas takes only ASCII, so PTX spells other bytes in octal.
         path = os.fsdecode(directive[2].decode("unicode_escape").encode("latin-1"))
-        name = names.get(os.path.abspath(path), path)
-        return directive[0] if name == path else directive[1] + os.fsencode(name)
+        name = os.fsencode(names.get(os.path.abspath(path), path))
+        return directive[1] + _NOT_PLAIN_IN_PTX.sub(lambda byte: b"\\%03o" % byte[0][0], name)
 
     return _FILE_DIRECTIVE.sub(restore, ptx)
 
@@ -147,7 +176,9 @@ def _include_dirs() -> list[str]:
 
 
 @functools.cache
-def _toolkit() -> list[tuple[str, int, int]]:
-    """Tells one install of NVRTC and its headers from another. nvrtcVersion omits the patch."""
-    stats = {path: Path(path).stat() for path in (_library(), *_include_dirs())}
-    return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()]
+def _toolkit() -> str:
+    """Tells one state of NVRTC and its headers from another. nvrtcVersion omits the patch."""
+    walks = (step for folder in _include_dirs() for step in os.walk(folder))
+    paths = {_library(), *(f"{folder}/{name}" for folder, _, names in walks for name in names)}
+    stats = [(path, stat.st_size, stat.st_mtime_ns) for path in paths for stat in [os.lstat(path)]]
+    return hashlib.sha256(ascii(sorted(stats)).encode()).hexdigest()

@@ -9,10 +9,16 @@ from pathlib import Path
 from labkit import ptx
 from labkit.errors import ArgumentError, LimitExceeded
 
-_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)("[^"\n]+"|<[^>\n]+>)', re.MULTILINE)
-_MACRO_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w|__has_include", re.MULTILINE)
-_PTX_HEADER = re.compile(r"^[ \t]*\.version[ \t]+\d", re.MULTILINE)
-_LOOKS_LIKE_PATH = re.compile(r"[^\n;{}]*\.(cuh?|ptx|h|hpp|cpp)|[\w./~-]+")
+_GAP = r"(?:[ \t\f\v]|\\\n|(?>/\*(?s:.*?)\*/))*"  # what may stand between a directive's words
+# Comments are not told from code here, for a header too many does no harm.
+_DIRECTIVE = rf"(?:^|\*/)[ \t\f\v]*(?:#|%:|\?\?=){_GAP}"
+_INCLUDE = re.compile(rf'({_DIRECTIVE}include{_GAP})("[^"\n]+"|<[^>\n]+>)', re.MULTILINE)
+_ANY_READ = re.compile(
+    rf'{_DIRECTIVE}(?:include|embed){_GAP}("[^"\n]+"|<[^>\n]+>)?|__has_(?:include|embed)',
+    re.MULTILINE,
+)
+_PTX_HEADER = re.compile(r"(?:\s|//.*|/\*(?s:.*?)\*/)*+\.version\s")
+_LOOKS_LIKE_PATH = re.compile(r"[^\n;{}]*\.(cuh?|ptx|h|hpp|cpp)|[\w./~-]+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Source:
 
     @property
     def is_ptx(self) -> bool:
-        return self.name.endswith(".ptx")
+        return self.name.lower().endswith(".ptx") or _PTX_HEADER.match(self.text) is not None
 
 
 @dataclass
@@ -39,7 +45,11 @@ class Unit:
     @property
     def is_complete(self) -> bool:
         """False if only the preprocessor can tell which files are included."""
-        return not any(_MACRO_INCLUDE.search(text) for text in self.texts.values())
+        return all(
+            _ANY_READ.findall(re.sub(r"\\[ \t]*\n", "", text))
+            == [spelling for _, spelling in _INCLUDE.findall(text)]
+            for text in self.texts.values()
+        )
 
 
 def read(source: "str | os.PathLike[str] | Source") -> Source:
@@ -61,7 +71,7 @@ def read(source: "str | os.PathLike[str] | Source") -> Source:
         )
     text = re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
     _check_is_text(text, "The source")
-    return Source("kernel.ptx" if _PTX_HEADER.search(text) else "kernel.cu", text, Path.cwd())
+    return Source("kernel.ptx" if _PTX_HEADER.match(text) else "kernel.cu", text, Path.cwd())
 
 
 def gather(source: Source, include_dirs: Sequence[Path]) -> Unit:
@@ -75,12 +85,13 @@ def gather(source: Source, include_dirs: Sequence[Path]) -> Unit:
 
     def link(include: re.Match[str]) -> str:
         directive, spelling = include.groups()
-        folders = [folder, *include_dirs] if spelling.startswith('"') else include_dirs
-        candidates = (place / spelling[1:-1].replace("\\", "/") for place in folders)
-        path = next((path.resolve() for path in candidates if os.path.isfile(path)), None)
+        wanted = Path(spelling[1:-1].replace("\\", "/"))
+        is_nearby = spelling.startswith('"') or wanted.is_absolute()
+        candidates = (place / wanted for place in [folder] * is_nearby + list(include_dirs))
+        path = next(filter(os.path.isfile, candidates), None)
         if path is None:
             return include[0]
-        header = str(path).replace('"', "'")
+        header = re.sub(r'["\n]|(?<=\*)(?=/)', "'", str(path.resolve()))  # fit for an #include
         if header not in unit.texts:
             unit.texts[header] = _read_file(path)
             pending.append((header, path.parent))
