@@ -13,7 +13,7 @@ comma := ,
 PY := $(or $(USE),$(VENV)/bin/python)
 installed = $(if $(USE),,$(VENV)/installed-$(subst $(comma),+,$(1)))
 
-.PHONY: run test lint lab notebooks gpu-check bench clean
+.PHONY: run test lint lab notebooks gpu-check gpu-bundle bench clean
 .NOTPARALLEL:
 
 run: $(call installed,$(or $(EXTRAS),base))
@@ -35,8 +35,13 @@ notebooks: $(call installed,test)
 	$(PY) -m labkit.runner.refresh $(ONLY)
 
 # Without a driver there is nothing to install for: the script says so and exits 2.
-gpu-check: $(if $(shell command -v nvidia-smi),$(call installed,test))
-	$(if $(USE)$(wildcard $(PY))$(shell command -v nvidia-smi),$(PY),$(PYTHON)) -m gpu_check $(ARGS)
+# With a bundle, the check runs in the machine's own Python, and installs from the bundle alone.
+online_gpu := $(if $(wildcard gpu-bundle),,$(shell command -v nvidia-smi))
+gpu-check: $(if $(online_gpu),$(call installed,test))
+	$(if $(USE)$(wildcard $(PY))$(online_gpu),$(PY),$(PYTHON)) -m gpu_check $(ARGS)
+
+gpu-bundle:
+	$(or $(USE),$(PYTHON)) -m gpu_check.bundle $(ARGS)
 
 bench: $(call installed,bench)
 	set -e; for script in $(or $(ONLY),$(wildcard benchmarks/[a-z]*.py)); do $(PY) $$script; done

@@ -1,81 +1,76 @@
-"""The check's report: measurements, then what was skipped or failed, then one table."""
+"""The check's report, from pytest's XML: measurements, skips, failures, and then one table."""
 
 import textwrap
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
 
-from gpu_check.findings import Finding, Status
-from gpu_check.processes import Part
-from gpu_check.settings import Settings
-from gpu_check.steps import Step
+from gpu_check import STAGES, step_of
 
+_OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 _MOST_LINES = 12  # of one failure. The logs have the rest.
 
 
-@dataclass(frozen=True)
-class Row:
+class Result(NamedTuple):
     step: str
-    findings: Sequence[Finding]
-    seconds: float = 0  # from the start of its first part to the end of its last
-
-    @classmethod
-    def of(cls, step: Step, parts: Sequence[Part]) -> "Row":
-        own = [part for part in parts if part.step is step]
-        ran = [part for part in own if part.ended]
-        seconds = max(p.ended for p in ran) - min(p.started for p in ran) if ran else 0
-        return cls(step.name, [finding for part in own for finding in part.findings], seconds)
-
-    def count(self, status: Status) -> int:
-        return sum(finding.status is status for finding in self.findings)
-
-    @property
-    def result(self) -> str:
-        if self.count(Status.FAILED):
-            return "FAILED"
-        return "ok" if self.count(Status.PASSED) else "nothing ran"
+    name: str
+    outcome: str  # "passed", "failed" or "skipped"
+    note: str = ""
+    figures: Mapping[str, str] = {}
 
 
-def text(rows: Sequence[Row], settings: Settings, seconds: float) -> str:
-    sections = [*_measurements(rows), *_skips(rows), *_failures(rows)]
-    subject = "Rehearsal, with the CPU on both sides" if settings.rehearsal else "GPU check"
-    heading = f"{subject}: {seconds:.0f} s. Logs and outputs are in {settings.out}"
-    summary = [
-        {"step": row.step, "result": row.result}
-        | {str(status): str(row.count(status)) for status in Status}
-        | {"seconds": f"{row.seconds:.0f}"}
-        for row in rows
-    ]
-    return "\n\n".join([*sections, heading, _table(summary)])
+def read(junit: Path) -> list[Result]:
+    results = []
+    for case in ElementTree.parse(junit).iter("testcase"):
+        if not case.get("name"):  # pytest leaves one for the test that it was interrupted in
+            continue
+        name = f"{case.get('classname')}::{case.get('name')}".lstrip(":")
+        step = step_of(name)
+        if step != "tests":
+            name = name.partition("[")[2].removesuffix("]") or step
+        end = next((child for child in case if child.tag in _OUTCOMES), None)
+        outcome, note = ("passed", "") if end is None else (_OUTCOMES[end.tag], _cause(end))
+        figures = {each.attrib["name"]: each.attrib["value"] for each in case.iter("property")}
+        results.append(Result(step, name, outcome, note, figures))
+    return results
 
 
-def _measurements(rows: Sequence[Row]) -> Iterator[str]:
-    for row in rows:
-        measured = sorted((f for f in row.findings if f.figures), key=lambda f: f.name)
-        if measured:
-            yield _table([{row.step: finding.name} | finding.figures for finding in measured])
+def _cause(end: ElementTree.Element) -> str:
+    message = end.get("message", "")
+    # For a file that did not import, the message says no more than that.
+    return (end.text or message).splitlines()[-1] if message.startswith("collection") else message
 
 
-def _skips(rows: Sequence[Row]) -> Iterator[str]:
-    names = defaultdict(list)
-    for row in rows:
-        for finding in row.findings:
-            if finding.status is Status.SKIPPED:
-                names[row.step, finding.note].append(finding.name)
-    lines = [
-        f"Skipped in {step}: {which[0] if len(which) == 1 else len(which)} ({reason})"
-        for (step, reason), which in names.items()
-    ]
-    if lines:
-        yield "\n".join(lines)
+def text(results: Sequence[Result], rehearsal: bool, seconds: float, out: Path) -> str:
+    steps = {s: own for stage in STAGES for s in stage if (own := _of_step(results, s))}
+    subject = "Rehearsal, with the CPU on both sides" if rehearsal else "GPU check"
+    heading = f"{subject}: {seconds:.0f} s. Logs, outputs and their archives are in {out}"
+    sections = [section for step, own in steps.items() for section in _sections(step, own)]
+    return "\n\n".join([*sections, heading, _table([_row(*each) for each in steps.items()])])
 
 
-def _failures(rows: Sequence[Row]) -> Iterator[str]:
-    for row in rows:
-        for finding in row.findings:
-            if finding.status is Status.FAILED:
-                cause = "\n".join(finding.note.splitlines()[:_MOST_LINES])
-                yield f"FAILED in {row.step}: {finding.name}\n{textwrap.indent(cause, '    ')}"
+def _of_step(results: Sequence[Result], step: str) -> list[Result]:
+    return sorted((result for result in results if result.step == step), key=lambda r: r.name)
+
+
+def _sections(step: str, results: Sequence[Result]) -> Iterator[str]:
+    if measured := [{step: result.name, **result.figures} for result in results if result.figures]:
+        yield _table(measured)
+    if skips := Counter(result.note for result in results if result.outcome == "skipped"):
+        yield "\n".join(f"Skipped in {step}: {count} ({why})" for why, count in skips.items())
+    for result in results:
+        if result.outcome == "failed":
+            cause = "\n".join(result.note.splitlines()[:_MOST_LINES])
+            yield f"FAILED in {step}: {result.name}\n{textwrap.indent(cause, '    ')}"
+
+
+def _row(step: str, results: Sequence[Result]) -> dict[str, str]:
+    counts = Counter(result.outcome for result in results)
+    verdict = "FAILED" if counts["failed"] else "ok" if counts["passed"] else "nothing ran"
+    cells = {outcome: str(counts[outcome]) for outcome in ("passed", "failed", "skipped")}
+    return {"step": step, "result": verdict, **cells}
 
 
 def _table(records: Sequence[dict[str, str]]) -> str:

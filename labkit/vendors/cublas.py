@@ -16,6 +16,8 @@ from labkit.vendors.base import Op, Vendor
 HALF_TYPES = {"float16": 2, "bfloat16": 14}
 # CUBLAS_STATUS_ARCH_MISMATCH and CUBLAS_STATUS_NOT_SUPPORTED, in cublas_api.h.
 REFUSALS = (8, 15)
+# Without this math mode, the partial sums of a split product are added in the 16-bit type.
+DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
 
 class Product(NamedTuple):
@@ -57,16 +59,22 @@ def _half_gemm(a: Any, b: Any, c: Any, alpha: float, beta: float) -> Any:
 
     size, half = Product.of(a, b), HALF_TYPES[a.dtype.name]
     host_alpha, host_beta = ctypes.c_float(alpha), ctypes.c_float(beta)
-    cublas.gemmEx(
-        device.get_cublas_handle(),
-        *(cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_N, size.m, size.n, size.k),
-        ctypes.addressof(host_alpha),
-        *(b.data.ptr, half, size.ld_first),
-        *(a.data.ptr, half, size.ld_second),
-        ctypes.addressof(host_beta),
-        *(c.data.ptr, half, size.ld_result),
-        *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
-    )
+    handle = device.get_cublas_handle()
+    mode = cublas.getMathMode(handle)
+    cublas.setMathMode(handle, mode | DISALLOW_REDUCED_PRECISION_REDUCTION)
+    try:
+        cublas.gemmEx(
+            handle,
+            *(cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_N, size.m, size.n, size.k),
+            ctypes.addressof(host_alpha),
+            *(b.data.ptr, half, size.ld_first),
+            *(a.data.ptr, half, size.ld_second),
+            ctypes.addressof(host_beta),
+            *(c.data.ptr, half, size.ld_result),
+            *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
+        )
+    finally:
+        cublas.setMathMode(handle, mode)  # the handle is CuPy's
     return c
 
 

@@ -103,6 +103,20 @@ def test_cupys_gemm_ex_is_the_headers(header):
         assert getattr(binding, name) == headers.constant(header, name)
 
 
+def test_a_half_product_reduces_in_float32_and_leaves_the_handle_as_it_was(header, monkeypatch):
+    from cupy_backends.cuda.libs import cublas as binding
+
+    modes, during = [1], []
+    monkeypatch.setattr(cupy.cuda.device, "get_cublas_handle", lambda: 0)
+    monkeypatch.setattr(binding, "getMathMode", lambda handle: modes[-1])
+    monkeypatch.setattr(binding, "setMathMode", lambda handle, mode: modes.append(mode))
+    monkeypatch.setattr(binding, "gemmEx", lambda *args: during.append(modes[-1]))
+    gemm = vendors.get("cublas").native(ops.get("gemm"), np.dtype(np.float16))
+    gemm(*(unbacked(shape, np.float16) for shape in BLAS_SHAPES["gemm"]))
+    flag = headers.constant(header, "CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION")
+    assert (during, modes[-1]) == ([1 | flag], 1)
+
+
 def test_the_constants_and_the_version_are_the_headers(header):
     def constants(*names):
         return tuple(headers.constant(header, name) for name in names)

@@ -1,14 +1,11 @@
 """What a check on a card would write, with a temporary folder standing for tests/hardware."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from gpu_check import recordings
-from gpu_check.settings import Settings
 from labkit.vendors import recorded
 from labkit.vendors.recorded import archive
+from tests.gpu import recordings
 
 MADE = archive.Provenance("Test Card", "90", "0", "NVRTC 0", "2000-01-01")
 BUDGET = 200_000
@@ -24,8 +21,8 @@ def hardware(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def settings(tmp_path):
-    return Settings(["lessons", "kernels"], "", tmp_path / "out", 1, 60, 60, False, tmp_path)
+def visit(tmp_path):
+    return recordings.Visit(tmp_path / "out", is_rehearsal=False, is_whole=True)
 
 
 def noise(size):
@@ -33,26 +30,23 @@ def noise(size):
     return np.random.default_rng(size).integers(256, size=size, dtype=np.uint8)
 
 
-def spool_kernel(settings, size):
+def spool_kernel(visit, size):
     run = recordings.Run("kernel", "0", [np.float16([1, 2])], noise(size))
-    recordings.spool(settings, "kernels", "kernel", [run])
-
-
-def outcomes(settings):
-    return {finding.name: finding.status for finding in recordings.gather(settings)}
+    recordings.spool(visit, "kernels", "kernel", [run])
 
 
 def test_the_answers_fill_the_room_that_is_left_and_the_survey_comes_last(
-    hardware, settings, monkeypatch
+    hardware, visit, monkeypatch
 ):
-    spool_kernel(settings, 30_000)
+    spool_kernel(visit, 30_000)
     calls = {"01_lesson": noise(50_000), "00_survey": noise(40_000)}
     for lesson, x in calls.items():
-        spool = recordings.spool_of(settings, "lessons") / lesson
+        spool = visit.spool("lessons") / lesson
         monkeypatch.setenv(recorded.SPOOL_VARIABLE, str(spool))
         recorded.save("cupy", "op", [x], {}, x, "1", 0 * x)
 
-    assert outcomes(settings) == {"kernels.npz": "passed", "libraries.npz": "passed"}
+    recordings.gather_runs(visit, "kernels")
+    assert recordings.gather_answers(visit)["holds"] == "1 of 2 answers"
     assert sum(path.stat().st_size for path in hardware.iterdir()) < BUDGET
     lesson, survey = (recorded.lookup("cupy", "op", [x], {}, 0 * x) for x in calls.values())
     assert np.array_equal(lesson.output, calls["01_lesson"])
@@ -62,13 +56,17 @@ def test_the_answers_fill_the_room_that_is_left_and_the_survey_comes_last(
     assert np.array_equal(run.output, noise(30_000))
 
 
-def test_too_large_a_recording_and_lessons_with_no_answers_fail(hardware, settings):
-    spool_kernel(settings, BUDGET)
-    assert outcomes(settings) == {"kernels.npz": "failed", "libraries.npz": "failed"}
+def test_too_large_a_recording_and_lessons_with_no_answers_fail(hardware, visit):
+    spool_kernel(visit, BUDGET)
+    with pytest.raises(AssertionError, match="Record less"):
+        recordings.gather_runs(visit, "kernels")
+    with pytest.raises(AssertionError, match="No lesson"):
+        recordings.gather_answers(visit)
     assert not hardware.exists()
 
 
-def test_a_selection_does_not_replace_whole_recordings(hardware, settings):
-    spool_kernel(settings, 10)
-    assert outcomes(replace(settings, match="relu"))["kernels.npz"] == "passed"
+def test_a_selection_does_not_replace_whole_recordings(hardware, visit):
+    spool_kernel(visit, 10)
+    row = recordings.gather_runs(visit._replace(is_whole=False), "kernels")
+    assert row["written to"] == "the output folder only"
     assert not hardware.exists()

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from gpu_check import leeway
-from gpu_check.subjects import BundledKernel
 from labkit import floats
 from labkit.course.variants import Variant, named
 from labkit.course.variants._launch import each
+from tests.gpu import leeway
+from tests.gpu.subjects import BundledKernel
 
 
 def steps_away(x, steps):

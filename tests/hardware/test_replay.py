@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpu_check import recordings
-from gpu_check.replay import Outdated, replay
-from gpu_check.settings import HARDWARE
 from labkit.vendors.recorded import archive
+from tests.gpu import recordings
+from tests.gpu.recordings import HARDWARE
+from tests.gpu.subjects import Outdated, replay
 
 FILES = sorted(HARDWARE.glob("*.npz"))
 

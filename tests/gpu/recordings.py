@@ -5,24 +5,45 @@ import datetime
 import functools
 import math
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_check.findings import Finding, Status, attempt
-from gpu_check.settings import HARDWARE, Settings
+from gpu_check import ROOT
 from labkit.devices import choice
 from labkit.frontends.cuda import nvrtc
 from labkit.vendors import recorded
 from labkit.vendors.recorded import answers, archive
 from labkit.vendors.recorded.archive import Archive, Provenance
 
+HARDWARE = ROOT / "tests" / "hardware"
 MAX_BYTES = 5_000_000
 _SPARE_BYTES = 100_000  # for a later check of the kernels alone, when there are more of them
 KINDS = ("instructions", "fusions", "kernels")
 _SURVEY = "*survey"
+
+
+class Visit(NamedTuple):
+    """One run of the check."""
+
+    out: Path
+    is_rehearsal: bool
+    is_whole: bool  # and not a selection by --match
+
+    @property
+    def device(self) -> str:
+        """The device under test. The other side of each comparison is always the CPU executor."""
+        return "cpu" if self.is_rehearsal else "gpu"
+
+    @property
+    def replaces_recordings(self) -> bool:
+        return self.is_whole and not self.is_rehearsal
+
+    def spool(self, kind: str) -> Path:
+        """Where the workers leave what a later step gathers."""
+        return self.out / "spools" / kind
 
 
 class Run(NamedTuple):
@@ -51,12 +72,8 @@ def _driver() -> str:
     return f"{release} (CUDA {version.value // 1000}.{version.value % 1000 // 10})"
 
 
-def spool_of(settings: Settings, kind: str) -> Path:
-    return settings.scratch / "spools" / kind
-
-
-def spool(settings: Settings, kind: str, name: str, runs: Sequence[Run]) -> None:
-    folder = spool_of(settings, kind)
+def spool(visit: Visit, kind: str, name: str, runs: Sequence[Run]) -> None:
+    folder = visit.spool(kind)
     folder.mkdir(parents=True, exist_ok=True)
     unfinished = folder / f"{name}.part"
     unfinished.write_bytes(pickle.dumps(runs))
@@ -93,61 +110,38 @@ def read_runs(path: Path) -> tuple[Provenance, list[Run]]:
     ]
 
 
-def gather(settings: Settings) -> list[Finding]:
-    """Write the recordings to the output folder. A GPU's whole ones go to tests/hardware too."""
-    writers = {
-        f"{kind}.npz": functools.partial(_gather_runs, settings, kind)
-        for kind in KINDS
-        if spool_of(settings, kind).exists()
-    }
-    if "lessons" in settings.steps:  # last, since the answers take whatever room is left
-        writers[recorded.FILE_NAME] = functools.partial(_gather_answers, settings)
-    return [attempt(name, write) for name, write in writers.items()]
-
-
-def _gather_runs(settings: Settings, kind: str) -> Finding:
-    files = sorted(spool_of(settings, kind).glob("*.runs"))
+def gather_runs(visit: Visit, kind: str) -> dict[str, str]:
+    files = sorted(visit.spool(kind).glob("*.runs"))
     runs = [run for file in files for run in pickle.loads(file.read_bytes())]
-    path = settings.out / "recordings" / f"{kind}.npz"
-    write_runs(path, provenance(settings.rehearsal), runs)
-    return _install(settings, path, f"{len(runs):,} runs")
+    path = visit.out / "recordings" / f"{kind}.npz"
+    write_runs(path, provenance(visit.is_rehearsal), runs)
+    return _install(visit, path, f"{len(runs):,} runs")
 
 
-def _gather_answers(settings: Settings) -> Finding:
-    path = settings.out / "recordings" / recorded.FILE_NAME
-    spools = sorted(spool_of(settings, "lessons").glob("*"))
+def gather_answers(visit: Visit) -> dict[str, str]:
+    """The libraries' answers take whatever room the runs have left."""
+    path = visit.out / "recordings" / recorded.FILE_NAME
+    spools = sorted(visit.spool("lessons").glob("*"))
     tiers = [[s for s in spools if not s.match(_SURVEY)], [s for s in spools if s.match(_SURVEY)]]
-    budget = _room(settings, path) - _SPARE_BYTES
-    kept, total = answers.pack(tiers, path, provenance(settings.rehearsal), budget)
-    if not kept:
-        status = Status.SKIPPED if settings.rehearsal or settings.match else Status.FAILED
-        return Finding(path.name, status, "no lesson got an answer from a GPU library")
-    return _install(settings, path, f"{kept:,} of {total:,} answers")
+    budget = _room(visit, path) - _SPARE_BYTES
+    kept, total = answers.pack(tiers, path, provenance(visit.is_rehearsal), budget)
+    assert kept, "No lesson got an answer from a GPU library."
+    return _install(visit, path, f"{kept:,} of {total:,} answers")
 
 
-def _installs(settings: Settings) -> bool:
-    return not settings.rehearsal and not settings.match
-
-
-def _others(settings: Settings, path: Path) -> Iterator[Path]:
-    folder = HARDWARE if _installs(settings) else path.parent
-    return (other for other in folder.glob("*.npz") if other.name != path.name)
-
-
-def _room(settings: Settings, path: Path) -> int:
-    others = _others(settings, path)
-    if path.name != recorded.FILE_NAME and "lessons" in settings.steps:
-        others = (other for other in others if other.name != recorded.FILE_NAME)  # to be replaced
+def _room(visit: Visit, path: Path) -> int:
+    """An earlier visit's answers are not counted, since this one's replace them."""
+    folder = HARDWARE if visit.replaces_recordings else path.parent
+    others = (
+        each for each in folder.glob("*.npz") if each.stem in KINDS and each.stem != path.stem
+    )
     return MAX_BYTES - 1 - sum(other.stat().st_size for other in others)
 
 
-def _install(settings: Settings, path: Path, holds: str) -> Finding:
+def _install(visit: Visit, path: Path, holds: str) -> dict[str, str]:
     size = path.stat().st_size
-    if size > _room(settings, path):
-        note = f"Its {size:,} bytes would take the recordings past {MAX_BYTES:,}. Record less."
-        return Finding(path.name, Status.FAILED, note)
-    if _installs(settings):
+    assert size <= _room(visit, path), f"{size:,} more bytes would pass {MAX_BYTES:,}. Record less."
+    if visit.replaces_recordings:
         archive.write(HARDWARE / path.name, archive.read(path))
-    where = "tests/hardware" if _installs(settings) else "the output folder only"
-    figures = {"holds": holds, "bytes": f"{size:,}", "written to": where}
-    return Finding(path.name, Status.PASSED, figures=figures)
+    where = "tests/hardware" if visit.replaces_recordings else "the output folder only"
+    return {"holds": holds, "bytes": f"{size:,}", "written to": where}

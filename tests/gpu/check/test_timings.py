@@ -1,29 +1,25 @@
 """What each repair costs: the repaired kernel against its faulty twin, and against CuPy."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pytest
 
-from gpu_check import stopwatch
-from gpu_check.findings import Finding, Status, attempt
-from gpu_check.settings import Settings
 from labkit import ops, vendors
+from labkit.arrays import from_numpy
 from labkit.course.variants import Variant, named
 from labkit.cuda.variants import all_variants
 from labkit.errors import Unsupported
+from tests.gpu import stopwatch
 
 # On a GPU, enough elements that a kernel outlasts the Python call that launches the next one.
 _SIZES = {"gpu": 2**23, "cpu": 2**12}
 _LIBRARIES = {"gpu": "cupy", "cpu": "numpy"}
 
 
-def run(settings: Settings, part: str) -> Iterator[Finding]:
-    for repair in _repairs():
-        if settings.selects(f"{repair.name}-{repair.dtype}"):
-            yield attempt(repair.name, functools.partial(_measure, repair, settings.device))
+pytestmark = pytest.mark.gpu
 
 
 def _repairs() -> Iterator[Variant]:
@@ -35,7 +31,9 @@ def _repairs() -> Iterator[Variant]:
                 yield variant
 
 
-def _measure(repair: Variant, device: str) -> Finding:
+@pytest.mark.parametrize("repair", list(_repairs()), ids=lambda v: f"{v.name}-{v.dtype}")
+def test_timings(visit, figures, repair):
+    device = visit.device
     library = vendors.get(_LIBRARIES[device])
     arrays = [_upload(x, device) for x in repair.example(_SIZES[device])]
     op = ops.get(repair.op) if repair.op in ops.names() else None
@@ -48,8 +46,7 @@ def _measure(repair: Variant, device: str) -> Finding:
         stopwatch.seconds_a_call(_launches(variant, arrays, params, device), device)
         for variant in (repair, twin)
     )
-    figures = {
-        "dtype": str(repair.dtype),
+    row = {
         f"{device} µs": _microseconds(repaired),
         "twin": twin.name,
         "twin µs": _microseconds(faulty),
@@ -59,8 +56,9 @@ def _measure(repair: Variant, device: str) -> Finding:
         with contextlib.suppress(Unsupported), np.errstate(all="ignore"):
             function = library.native(ops.get(op.name, params), arrays[0].dtype)
             seconds = stopwatch.seconds_a_call(lambda: function(*arrays), device)
-            figures[f"{library.name} µs"] = _microseconds(seconds)
-    return Finding(repair.name, Status.PASSED, figures=figures)
+            row[f"{library.name} µs"] = _microseconds(seconds)
+    figures(row)
+    assert repaired > 0 and faulty > 0
 
 
 def _launches(
@@ -76,6 +74,7 @@ def _launches(
         return kernel.launch(grid, block, args, shared, device=device)
 
     variant.run(capture, *arrays, **params)
+    assert captured
     start = kernel.on_gpu().enqueue if device == "gpu" else kernel.program.run
 
     def repeat() -> None:
@@ -86,7 +85,7 @@ def _launches(
 
 
 def _upload(x: np.ndarray, device: str) -> Any:
-    return vendors.from_numpy(x, _LIBRARIES[device])
+    return from_numpy(x, _LIBRARIES[device])
 
 
 def _dim3(dims: Any) -> tuple[int, int, int]:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_check import leeway
 from labkit import floats
 from labkit.course.variants import Variant
 from labkit.cuda.variants import all_variants
 from labkit.frontends.cuda import Kernel
+from tests.gpu import leeway
+from tests.gpu.recordings import Run
 from tests.ptx.conformance.fusion import FUSIONS
 from tests.ptx.conformance.instructions import BATCHES
 
@@ -145,3 +146,27 @@ def _fingerprint(kernel: Kernel) -> str:
 
 def _checksum(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}"
+
+
+class Outdated(Exception):
+    """The recording is of code that has since changed, so it says nothing about the executor."""
+
+
+def replay(kind: str, run: Run) -> list[str]:
+    """How the executor's output for the recorded inputs differs from the recorded output."""
+    try:
+        subject = subjects(kind)[run.subject]
+        changed = subject.fingerprint(run.inputs) != run.fingerprint
+    except KeyError as missing:
+        raise Outdated(f"{missing} no longer exists") from None
+    try:
+        faults = subject.disagreements(run.inputs, run.output, subject.run(run.inputs, "cpu"))
+    except Exception as error:
+        if not changed:
+            raise
+        faults = [str(error)]
+    # Another compiler or a tidied source changes the code, and seldom its results. So changed code
+    # is still replayed, and excused only if it disagrees.
+    if faults and changed:
+        raise Outdated(f"the code of {run.subject} has changed since it was recorded")
+    return faults

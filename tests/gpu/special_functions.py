@@ -1,28 +1,24 @@
 """Record the special function unit over each instruction's reduced range.
 
 A model that is exact to the bit can be derived from these. Each result is stored as its distance,
-in float32 steps, from the correctly rounded one.
+in float32 steps, from the correctly rounded one, less its neighbour's distance.
 """
 
-import functools
 import math
 import zlib
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 import labkit as lk
-from gpu_check import recordings
-from gpu_check.findings import Finding, Status, attempt
-from gpu_check.settings import Settings
-from gpu_check.steps import share_of
 from labkit import floats, ops
 from labkit.vendors.recorded import archive, encoding
+from tests.gpu import recordings
 
 _BLOCK = 256
 _CHUNK = 2**20
+_PIECE = 2**22  # inputs to a file, which keeps it small whatever the card answers
 _REHEARSAL_THINNING = 2**8
 
 _SOURCE = """
@@ -45,7 +41,7 @@ class Function:
 
     @property
     def name(self) -> str:
-        return self.instruction.partition(".")[0]
+        return f"{self.instruction.partition('.')[0]}-from-{self.low:g}"
 
     def inputs(self) -> np.ndarray:
         grid = np.arange(self.low, self.high, self.step)
@@ -69,34 +65,30 @@ FUNCTIONS = [
     Function("cos.approx.ftz.f32", "cos", 0, math.pi / 2),
     Function("tanh.approx.f32", "tanh", 0, 8, 2**-21),
 ]
+PIECES = [
+    replace(function, low=low, high=min(low + _PIECE * function.step, function.high))
+    for function in FUNCTIONS
+    for low in np.arange(function.low, function.high, _PIECE * function.step).tolist()
+]
 
 
-def run(settings: Settings, part: str) -> Iterator[Finding]:
-    for function in share_of([f for f in FUNCTIONS if settings.selects(f.instruction)], part):
-        yield attempt(function.name, functools.partial(_record, settings, function))
-
-
-def _record(settings: Settings, function: Function) -> Finding:
-    if settings.rehearsal:
+def record(
+    function: Function, path: Path, visit: recordings.Visit
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write one piece. Returns its outputs, and their distances."""
+    if visit.is_rehearsal:
         function = replace(function, step=function.step * _REHEARSAL_THINNING)
     x = function.inputs()
     kernel = lk.Kernel(_SOURCE.replace("INSTRUCTION", function.instruction))
     arguments = (x, lk.out(x.shape), x.size)
-    got = kernel.launch(-(-x.size // _BLOCK), _BLOCK, arguments, device=settings.device)
+    got = kernel.launch(-(-x.size // _BLOCK), _BLOCK, arguments, device=visit.device)
 
     distances = (floats.ordinal(got) - floats.ordinal(function.correctly_rounded(x))).astype("i4")
     contents = {"function": asdict(function), "crc32": zlib.crc32(got.tobytes())}
-    arrays = {"distances": encoding.to_planes(distances)}
-    path = settings.out / "special-functions" / f"{function.name}.npz"
-    made = recordings.provenance(settings.rehearsal)
+    arrays = {"changes": encoding.to_planes(np.diff(distances, prepend=np.int32(0)))}
+    made = recordings.provenance(visit.is_rehearsal)
     archive.write(path, archive.Archive(made, contents, arrays))
-    figures = {
-        "inputs": f"{x.size:,}",
-        "misrounded": f"{np.count_nonzero(distances):,}",
-        "most steps off": f"{np.abs(distances).max():,}",
-        "bytes": f"{path.stat().st_size:,}",
-    }
-    return Finding(function.name, Status.PASSED, figures=figures)
+    return got, distances
 
 
 def load(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -104,7 +96,7 @@ def load(path: Path) -> tuple[np.ndarray, np.ndarray]:
     _, contents, arrays = archive.read(path)
     function = Function(**contents["function"])
     x = function.inputs()
-    distances = encoding.from_planes(arrays["distances"]).view("i4")
+    distances = np.cumsum(encoding.from_planes(arrays["changes"]).view("i4"), dtype="i4")
     got = floats.from_ordinal(floats.ordinal(function.correctly_rounded(x)) + distances, "float32")
     if zlib.crc32(got.tobytes()) != contents["crc32"]:
         raise lk.LabkitError(f"{path} does not decode to what was recorded. Record it again.")
