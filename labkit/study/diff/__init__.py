@@ -1,6 +1,5 @@
 """Compare saved tensors, or dicts of them, by their bits."""
 
-import math
 import os
 from contextlib import ExitStack
 from numbers import Real
@@ -8,8 +7,8 @@ from typing import Any
 
 from labkit.errors import ArgumentError
 from labkit.floats import Kind
-from labkit.study.diff.result import Difference, Outcome
-from labkit.study.diff.scan import Scan, Witness, is_float
+from labkit.study.diff.result import Difference
+from labkit.study.diff.scan import Outcome
 from labkit.study.diff.sources import UNNAMED, entries, open_tensor
 from labkit.study.diff.tensors import Tensor
 
@@ -73,33 +72,17 @@ def _diff_entry(
             return _judge(name, got, want, max_ulp)
         [dtype] = [tensor.dtype.name for tensor in (got, want) if tensor]
         states = [f"shape {tensor.shape}" if tensor else "missing" for tensor in (got, want)]
-        return _wrong_as_a_whole(name, dtype, Kind.WRONG_CONTAINER, *states)
+        return Outcome("diff", dtype, name).wrong_as_a_whole(Kind.WRONG_CONTAINER, *states)
 
 
 def _judge(name: str, got: Tensor, want: Tensor, max_ulp: float | None) -> Outcome:
-    dtype = want.dtype.name
+    outcome = Outcome("diff", want.dtype.name, name)
     if got.shape != want.shape:
         shapes = f"shape {got.shape}", f"shape {want.shape}"
-        return _wrong_as_a_whole(name, dtype, Kind.WRONG_SHAPE, *shapes)
+        return outcome.wrong_as_a_whole(Kind.WRONG_SHAPE, *shapes)
     are_numbers = [tensor.dtype.kind not in "SUO" for tensor in (got, want)]  # or text or settings
-    if any(are_numbers) and not all(are_numbers):
-        return _wrong_as_a_whole(name, dtype, Kind.WRONG_DTYPE, got.dtype.name, dtype)
-
-    scan = Scan(got, want, max_ulp)
-    found = {kind: (scan.grid.count(kind), each) for kind, each in scan.witnesses.items()}
-    if all(are_numbers) and got.dtype != want.dtype:
-        found[Kind.WRONG_DTYPE] = 1, Witness((), got.dtype.name, dtype, math.nan)
-    has_ulps = is_float(want.dtype) or want.dtype.kind == "c"
-    return Outcome(
-        name,
-        dtype,
-        found,
-        elements=math.prod(want.shape) * (2 if want.dtype.kind == "c" else 1),
-        max_ulp=scan.max_ulp if has_ulps else math.nan,
-        other_nans=scan.other_nans,
-        grid=scan.grid if scan.witnesses else None,
-    )
-
-
-def _wrong_as_a_whole(name: str, dtype: str, kind: Kind, got: str, want: str) -> Outcome:
-    return Outcome(name, dtype, {kind: (1, Witness((), got, want, math.nan))})
+    if all(are_numbers) or not any(are_numbers):
+        outcome.scan(got, want, max_ulp)
+    if any(are_numbers) and got.dtype != want.dtype:
+        outcome.wrong_as_a_whole(Kind.WRONG_DTYPE, got.dtype.name, want.dtype.name)
+    return outcome

@@ -94,7 +94,7 @@ def _read_npy(path: Path, _: ExitStack) -> InFile:
 
 
 def _read_npz(path: Path, stack: ExitStack) -> dict[str, Packed]:
-    archive = np.lib.npyio.NpzFile(stack.enter_context(path.open("rb")))
+    archive: Any = np.lib.npyio.NpzFile(stack.enter_context(path.open("rb")))
     members = (name for name in archive.zip.namelist() if not name.endswith("/"))
     return {name.removesuffix(".npy"): Packed(archive, name) for name in members}
 

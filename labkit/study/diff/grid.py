@@ -25,8 +25,8 @@ class Grid:
         # A checkpoint may keep a thousand grids. A complex element counts twice.
         self._counts = np.zeros((*cells, _CODES), np.min_scalar_type(2 * math.prod(self._cell)))
 
-    def add(self, box: Box, where: np.ndarray, codes: np.ndarray) -> list[Kind]:
-        """Count the kinds that some elements of a block have. Return those that occur."""
+    def add(self, box: Box, where: np.ndarray, codes: np.ndarray) -> dict[Kind, int]:
+        """Count the kinds that some elements of a block have. Return their totals."""
         *leading, column = np.ix_(*(np.arange(part.start, part.stop) for part in box)) or [0]
         row = np.ravel_multi_index(leading, self.shape[:-1]) if leading else 0
         cell = row // self._cell[0] * self._counts.shape[1] + column // self._cell[1]
@@ -34,10 +34,8 @@ class Grid:
         counts = np.bincount(slots, minlength=self._counts.size).reshape(self._counts.shape)
         counts[..., Kind.OK] = 0
         self._counts += counts.astype(self._counts.dtype)
-        return [Kind(code) for code in np.flatnonzero(counts.any(axis=(0, 1))).tolist()]
-
-    def count(self, kind: Kind) -> int:
-        return int(self._counts[..., kind].sum())
+        totals = enumerate(counts.sum(axis=(0, 1)).tolist())
+        return {Kind(code): total for code, total in totals if total}
 
     def map(self, name: str, most_rows: int = _MOST_ROWS, most_columns: int = _MOST_COLUMNS) -> Map:
         """The cells that hold divergences, merged until they fit, each with its gravest kind."""

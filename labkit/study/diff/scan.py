@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -11,38 +10,42 @@ from labkit import floats
 from labkit.floats import Kind
 from labkit.study.diff.grid import Grid
 from labkit.study.diff.tensors import Box, Tensor, boxes
+from labkit.study.findings import Finding, Tally, Witness
 
 
-@dataclass(frozen=True)
-class Witness:
-    index: tuple[int, ...]
-    got: Any
-    want: Any
-    ulp: float
+@dataclass(eq=False)
+class Outcome(Tally):
+    """What one tensor does wrong. A witness is the worst inaccuracy, or the first of its kind."""
 
+    other_nans: int = 0  # NaN on both sides, in different bits
+    grid: Grid | None = None  # kept only if elements diverge
 
-class Scan:
-    """What `got` does wrong. The witness is the worst inaccuracy, and the first of other kinds."""
+    @property
+    def wrong_elements(self) -> int:
+        return sum(finding.count for finding in self.findings if finding.kind <= Kind.INACCURATE)
 
-    def __init__(self, got: Tensor, want: Tensor, max_ulp: float | None) -> None:
-        self.grid = Grid(got.shape)
-        self.witnesses: dict[Kind, Witness] = {}
-        self.max_ulp = 0.0
-        self.other_nans = 0  # NaN on both sides, in different bits
-        self._budget = max_ulp
+    def wrong_as_a_whole(self, kind: Kind, got: str, want: str) -> "Outcome":
+        self.add(Finding(kind, Witness((), got, want, position=()), 1))
+        return self
+
+    def scan(self, got: Tensor, want: Tensor, max_ulp: float | None) -> None:
+        grid = Grid(got.shape)
+        parts = (np.real, np.imag) if "c" in (got.dtype.kind, want.dtype.kind) else (np.asarray,)
+        self.results = math.prod(want.shape) * len(parts)
+        self.max_ulp = 0.0 if is_float(want.dtype) or len(parts) > 1 else math.nan
         # Once glibc has freed one large allocation, it keeps that much for reuse. Otherwise every
         # block's temporaries are fresh pages, and faulting them in takes longer than the judging.
         np.empty(2**24, np.uint8)
         for box in boxes(got, want):
             got_block, want_block = got.read(box), want.read(box)
-            if "c" in (got.dtype.kind, want.dtype.kind):
-                self._add(box, got_block.real, want_block.real)
-                self._add(box, got_block.imag, want_block.imag)
-            else:
-                self._add(box, got_block, want_block)
+            for part in parts:
+                self._judge(grid, box, part(got_block), part(want_block), max_ulp)
+        self.grid = grid if self.wrong_elements else None
 
     @np.errstate(all="ignore")
-    def _add(self, box: Box, got: np.ndarray, want: np.ndarray) -> None:
+    def _judge(
+        self, grid: Grid, box: Box, got: np.ndarray, want: np.ndarray, max_ulp: float | None
+    ) -> None:
         by_bits = got.dtype == want.dtype and is_float(got.dtype)
         if by_bits:
             differs = floats.to_bits(got) != floats.to_bits(want)
@@ -50,29 +53,19 @@ class Scan:
             differs = np.asarray((is_float(got.dtype) and is_float(want.dtype)) | (got != want))
         if not differs.any():
             return
-        positions, shape, got, want = (
-            np.flatnonzero(differs),
-            got.shape,
-            got[differs],
-            want[differs],
-        )
-        kinds, ulps = _classify(got, want, self._budget)
+        positions, shape = np.flatnonzero(differs), got.shape
+        got, want = got[differs], want[differs]
+        kinds, ulps = _classify(got, want, max_ulp)
         self.max_ulp = float(np.fmax.reduce(ulps, initial=self.max_ulp))
         if by_bits:
             self.other_nans += int(np.count_nonzero(np.isnan(got) & np.isnan(want)))
-        for kind in self.grid.add(box, differs, kinds):
-            rank = np.nan_to_num(ulps) if kind is Kind.INACCURATE else 0
-            pick = np.argmax(np.where(kinds == kind, rank, -1))
+        for kind, count in grid.add(box, differs, kinds).items():
+            errors = np.nan_to_num(ulps) * (kind is Kind.INACCURATE)
+            pick = np.argmax(np.where(kinds == kind, errors, -1))
             within = np.unravel_index(positions[pick], shape)
             index = tuple(int(i) + part.start for i, part in zip(within, box, strict=True))
-            self._offer(kind, Witness(index, got[pick], want[pick], float(ulps[pick])))
-
-    def _offer(self, kind: Kind, witness: Witness) -> None:
-        def rank(each: Witness) -> tuple[float, tuple[int, ...]]:
-            by_error = kind is Kind.INACCURATE and not math.isnan(each.ulp)
-            return -each.ulp if by_error else 0.0, each.index
-
-        self.witnesses[kind] = min(self.witnesses.get(kind, witness), witness, key=rank)
+            witness = Witness(index, got[pick], want[pick], float(ulps[pick]), index)
+            self.add(Finding(kind, witness, count), rank=(-errors[pick], index))
 
 
 def is_float(dtype: np.dtype) -> bool:

@@ -32,7 +32,7 @@ class InMemory:
         return np.isfortran(self.array)
 
     def read(self, box: Box) -> np.ndarray:
-        return _as_meant(self.array[*box, ...])
+        return _as_meant(self.array[box or ...])
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class InFile:
     def read(self, box: Box) -> np.ndarray:
         mapped = np.memmap(self.path, self.stored_dtype, "r", self.offset, math.prod(self.shape))
         whole = np.asarray(mapped).reshape(self.shape, order="F" if self.fortran else "C")
-        return _as_meant(whole[*box, ...].copy())
+        return _as_meant(whole[box or ...].copy())
 
 
 Tensor = InMemory | InFile

@@ -5,12 +5,12 @@ from concurrent.futures import Executor
 from typing import Any
 
 from labkit import floats, ops
-from labkit.devices import choice as devices
+from labkit.devices import context
 from labkit.errors import ArgumentError
 from labkit.frontends.cuda import Elementwise
 from labkit.ops.elementwise import Elementwise as ElementwiseOp
 from labkit.study.compare.arguments import check_seed
-from labkit.study.sweep import job
+from labkit.study.sweep import tasks
 from labkit.study.sweep.candidate import prepare
 from labkit.study.sweep.inputs import Inputs
 from labkit.study.sweep.result import Sweep
@@ -66,8 +66,8 @@ def sweep(
     inputs = Inputs.choose(dtype, record.arity, samples, int(seed))
 
     # An executor's workers may have GPUs that this machine lacks, so "auto" is theirs to settle.
-    choice = devices.resolve(device) if executor is None else devices.requested(device)
-    with devices.using("cpu" if choice == "cpu" else "auto"):
+    choice = context.resolve(device) if executor is None else context.requested(device)
+    with context.using("cpu" if choice == "cpu" else "auto"):
         prepared = prepare(candidate, name, record, dtype)
-    total = job.complete(job.Job(record, prepared, inputs, choice), executor, progress)
-    return Sweep(record.name, prepared.name, total.ran_on, record.ulps(dtype), total.tally)
+    total = tasks.complete(tasks.Work(record, prepared, inputs, choice), executor, progress)
+    return Sweep(record.name, prepared.name, total.ran_on, record.ulps(dtype), total.bins)

@@ -10,6 +10,7 @@ import numpy as np
 
 from labkit import floats
 from labkit.arrays import Array
+from labkit.devices import context
 from labkit.errors import ArgumentError, LimitExceeded
 from labkit.frontends.cuda import Kernel
 
@@ -71,7 +72,8 @@ class Inputs:
         kernel, device = _sampler(self.dtype.itemsize), "cpu" if module is np else "gpu"
         for first in stretch[::size]:
             args = (*[*buffers, None, None][:3], first, *settings)
-            kernel.launch(size // _BLOCK, _BLOCK, args, device=device)
+            with context.using(device, alone=True):
+                kernel.launch(size // _BLOCK, _BLOCK, args)
             yield buffers
 
     def bin_edges(self) -> tuple[np.ndarray, np.ndarray]:

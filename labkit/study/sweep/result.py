@@ -9,12 +9,13 @@ import pandas as pd
 from labkit import floats
 from labkit.display import sweep as display
 from labkit.floats import Kind
-from labkit.study.sweep import tally
+from labkit.study import findings
+from labkit.study.sweep.bins import BUCKET_EDGES, HISTOGRAM, KINDS, MISROUNDED, Bins
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FAULTS = [kind for kind in tally.KINDS if kind is not Kind.OK]
+_FAULTS = [kind for kind in KINDS if kind is not Kind.OK]
 
 
 class Sweep:
@@ -24,7 +25,7 @@ class Sweep:
     infinity, the sign of zero and flushing have been classified. `misrounded` covers every result.
     """
 
-    def __init__(self, op: str, name: str, ran_on: str, budget: float, total: tally.Tally) -> None:
+    def __init__(self, op: str, name: str, ran_on: str, budget: float, total: Bins) -> None:
         self.op, self.name, self.ran_on = op, name, ran_on
         self._budget, self._total, self._inputs = budget, total, total.inputs
         self.dtype = self._inputs.dtype.name
@@ -33,7 +34,7 @@ class Sweep:
         self.seed = self._inputs.seed if self.sampled else None
 
         sums = total.counts.sum(axis=0)
-        self.misrounded = int(sums[tally.MISROUNDED])
+        self.misrounded = int(sums[MISROUNDED])
         self.counts = {kind.label: int(sums[kind]) for kind in _FAULTS}
         self.ok = not any(self.counts.values())
 
@@ -51,21 +52,18 @@ class Sweep:
     @cached_property
     def divergences(self) -> pd.DataFrame:
         """A row for each kind that occurred, with its count and one witness."""
-        rows = []
+        tally = findings.Tally(self.op, self.dtype, self.name)
         for kind in _FAULTS:
-            for witness in self._ranked[self._ranked["kind"] == kind][:1]:
-                origin = (self.op, self.dtype, self.name, "candidate", kind.label)
-                values = self._values(witness)
-                rows.append((*origin, *values, witness["ulp"], self.counts[kind.label]))
-        columns = ["op", "dtype", "impl", "role", "kind", "input", "got", "want", "ulp", "count"]
-        frame = pd.DataFrame(rows, columns=columns, dtype=object)  # keeps a float32 a float32
-        return frame.astype({"ulp": float, "count": int})
+            for worst in self._ranked[self._ranked["kind"] == kind][:1]:
+                witness = findings.Witness(*self._values(worst), worst["ulp"])
+                tally.add(findings.Finding(kind, witness, self.counts[kind.label]))
+        return findings.frame([tally])
 
     @cached_property
     def histogram(self) -> pd.DataFrame:
         """How many errors lie in low <= ulp < high, up to the last bucket that has any."""
-        counts = np.trim_zeros(self._total.counts[:, tally.HISTOGRAM :].sum(axis=0), "b")
-        edges = tally.BUCKET_EDGES[: len(counts) + 1]
+        counts = np.trim_zeros(self._total.counts[:, HISTOGRAM:].sum(axis=0), "b")
+        edges = BUCKET_EDGES[: len(counts) + 1]
         return pd.DataFrame({"low": edges[:-1], "high": edges[1:], "count": counts})
 
     @cached_property
@@ -84,7 +82,7 @@ class Sweep:
                 "low": low,
                 "high": high,
                 **dict(zip(["max_ulp", "worst_x", "worst_y", "worst_z"], worst, strict=False)),
-                "misrounded": self._total.counts[:, tally.MISROUNDED],
+                "misrounded": self._total.counts[:, MISROUNDED],
                 **{kind.label: self._total.counts[:, kind] for kind in _FAULTS},
             }
         )

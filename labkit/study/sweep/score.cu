@@ -6,7 +6,7 @@
 // each thread takes `rounds` results (at most 255), and the block writes one row of totals.
 //
 // scorer.py defines T, PRECISION, MIN_EXPONENT, MAX_EXPONENT, ARITY, REFERENCE, the kinds and the
-// tally's columns.
+// bins' columns.
 
 typedef unsigned long long Key;  // orders results by error, then by lower position
 

@@ -1,4 +1,4 @@
-"""Score a chunk of results into a tally: with a kernel where one can, else on the host."""
+"""Score a chunk of results into its bins: with a kernel where one can, else on the host."""
 
 import functools
 from pathlib import Path
@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from labkit import arrays, floats
+from labkit.devices import context
 from labkit.frontends.cuda import Kernel
 from labkit.frontends.cuda.expression import CXX_TYPES
 from labkit.ops.elementwise import Elementwise
-from labkit.study.sweep import tally
+from labkit.study.sweep import bins
+from labkit.study.sweep.bins import Bins
 from labkit.study.sweep.inputs import Inputs
-from labkit.study.sweep.tally import Tally
 
 MAX_CHUNK = 2**26
 _POSITION_MASK = 2 * MAX_CHUNK - 1  # one bit to spare, so that no key is zero
-_HALF_ULP_BUCKET = int(np.searchsorted(tally.BUCKET_EDGES, 0.5))
+_HALF_ULP_BUCKET = int(np.searchsorted(bins.BUCKET_EDGES, 0.5))
 _FEW_IN = 512  # the host takes up to one result in so many, which spares most sweeps a kernel
 _WARP = 32
 _MAX_ROUNDS = 128
@@ -31,7 +32,7 @@ def can_compile(op: Elementwise, inputs: Inputs) -> bool:
 class HostScorer:
     """Judges every result as `compare` does."""
 
-    def __init__(self, op: Elementwise, total: Tally) -> None:
+    def __init__(self, op: Elementwise, total: Bins) -> None:
         self.op = op
         self.total = total
 
@@ -40,21 +41,21 @@ class HostScorer:
         indices = np.arange(first, first + bits[0].size)
         self.total.judge(self.op, indices, np.stack([_on_host(x) for x in bits]), counted=False)
 
-    def finish(self) -> Tally:
+    def finish(self) -> Bins:
         return self.total
 
 
 class CompiledScorer(HostScorer):
     """Counts in kernels. The host sees only what they leave, and the worst result of each bin."""
 
-    def __init__(self, op: Elementwise, total: Tally, chunk: int, module: Any) -> None:
+    def __init__(self, op: Elementwise, total: Bins, chunk: int, module: Any) -> None:
         super().__init__(op, total)
         self.module, self.inputs, self.reference = module, total.inputs, op.cuda
         self.budget = op.ulps(self.inputs.dtype)
         self.rounds = min(self.inputs.per_bin // _WARP, _MAX_ROUNDS)
         self.blocks = chunk // (self.rounds * _WARP)
-        bins = max(chunk // self.inputs.per_bin, 1)
-        self.rows = (bins, self.blocks // bins)
+        rows = max(chunk // self.inputs.per_bin, 1)
+        self.rows = (rows, self.blocks // rows)
         self.flags = module.zeros(chunk, bool)
         # Judging has a fixed cost, so results wait here until there are many, or no more.
         self.waiting: dict[bool, list[tuple[np.ndarray, np.ndarray]]] = {True: [], False: []}
@@ -66,8 +67,8 @@ class CompiledScorer(HostScorer):
         if flagged:
             (positions,) = self.flags.nonzero()
             self.flags[positions] = False
-            for start in range(0, positions.size, tally.SLICE):
-                self._set_aside(first, bits, positions[start : start + tally.SLICE], counted=False)
+            for start in range(0, positions.size, bins.SLICE):
+                self._set_aside(first, bits, positions[start : start + bins.SLICE], counted=False)
 
     def _screen(self, first: int, bits: list[arrays.Array]) -> int:
         """Count the results that are plainly fine. Returns how many are not."""
@@ -76,15 +77,15 @@ class CompiledScorer(HostScorer):
         rows = _on_host(rows)
         even_and_odd = rows.view(np.uint16).sum(axis=1)[:, :8].reshape(-1, 2, 4)
         histogram = even_and_odd.swapaxes(1, 2).reshape(-1, 8)
-        counts = np.zeros((len(rows), tally.COLUMNS), np.int64)
-        counts[:, tally.HISTOGRAM : tally.HISTOGRAM + 8] = histogram
-        counts[:, tally.MISROUNDED] = histogram[:, _HALF_ULP_BUCKET:].sum(axis=1)
+        counts = np.zeros((len(rows), bins.COLUMNS), np.int64)
+        counts[:, bins.HISTOGRAM : bins.HISTOGRAM + 8] = histogram
+        counts[:, bins.MISROUNDED] = histogram[:, _HALF_ULP_BUCKET:].sum(axis=1)
         self._keep(first, bits, counts, rows[..., 3].max(axis=1))
         return int(rows[..., 2].sum())
 
     def _classify(self, first: int, bits: list[arrays.Array]) -> None:
-        counts = self.module.empty((*self.rows, tally.COLUMNS), np.uint32)
-        keys = self.module.empty((*self.rows, len(tally.KINDS)), np.uint64)
+        counts = self.module.empty((*self.rows, bins.COLUMNS), np.uint32)
+        keys = self.module.empty((*self.rows, len(bins.KINDS)), np.uint64)
         # Only the host knows what else an op accepts, so it sees each fault of one that has leeway.
         self._launch("classify", bits, self.op.plain, counts, keys)
         totals = counts.sum(axis=1, dtype=np.uint32)
@@ -95,7 +96,8 @@ class CompiledScorer(HostScorer):
         common = (*[*args, None, None][:3], got, self.rounds, self.budget, self.flags)
         kernel = _kernel(name, self.reference, self.inputs.dtype, self.inputs.arity)
         device = "gpu" if arrays.is_cupy(got) else "cpu"
-        kernel.launch(self.blocks, _WARP, (*common, *more), device=device)
+        with context.using(device, alone=True):
+            kernel.launch(self.blocks, _WARP, (*common, *more))
 
     def _keep(
         self, first: int, bits: list[arrays.Array], counts: np.ndarray, keys: np.ndarray
@@ -104,7 +106,7 @@ class CompiledScorer(HostScorer):
         positions = (~keys[keys != 0] & _POSITION_MASK).astype(np.int64)
         self._set_aside(first, bits, self.module.asarray(positions), counted=True)
 
-    def finish(self) -> Tally:
+    def finish(self) -> Bins:
         for counted in self.waiting:
             self._judge_waiting(counted)
         return self.total
@@ -114,7 +116,7 @@ class CompiledScorer(HostScorer):
     ) -> None:
         picked = np.array([_on_host(x[positions]) for x in bits])
         self.waiting[counted].append((first + _on_host(positions), picked))
-        if sum(len(indices) for indices, _ in self.waiting[counted]) >= tally.SLICE:
+        if sum(len(indices) for indices, _ in self.waiting[counted]) >= bins.SLICE:
             self._judge_waiting(counted)
 
     def _judge_waiting(self, counted: bool) -> None:
@@ -136,13 +138,13 @@ def _kernel(name: str, reference: str, dtype: np.dtype, arity: int) -> Kernel:
         "MIN_EXPONENT": form.min_exponent,
         "MAX_EXPONENT": form.max_exponent,
         "ARITY": arity,
-        **{kind.name: kind.value for kind in tally.KINDS},
-        "KINDS": len(tally.KINDS),
-        "MISROUNDED": tally.MISROUNDED,
-        "HISTOGRAM": tally.HISTOGRAM,
-        "BUCKETS": tally.BUCKETS,
+        **{kind.name: kind.value for kind in bins.KINDS},
+        "KINDS": len(bins.KINDS),
+        "MISROUNDED": bins.MISROUNDED,
+        "HISTOGRAM": bins.HISTOGRAM,
+        "BUCKETS": bins.BUCKETS,
         "HALF_ULP_BUCKET": _HALF_ULP_BUCKET,
-        "COLUMNS": tally.COLUMNS,
+        "COLUMNS": bins.COLUMNS,
         "POSITION_MASK": _POSITION_MASK,
     }
     lines = [

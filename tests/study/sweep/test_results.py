@@ -1,17 +1,15 @@
 """What a sweep measures, held against a GPU's figures and against plain NumPy."""
 
 import functools
-import os
 
 import numpy as np
 import pytest
 
 import labkit as lk
+from benchmarks.bounds import BOUNDS
 from labkit import floats
 from labkit.floats import exact
 from labkit.study.sweep import scorer
-
-FULL = bool(os.environ.get("LABKIT_FULL_SWEEPS"))
 
 # Measured by Vincenzo Innocente on a Tesla V100 with CUDA 11.2 (github.com/VinInn/ctest,
 # cuda/fullCheckAll.log): the largest error rounded up, its last digit, its input, the GPU's result
@@ -19,38 +17,6 @@ FULL = bool(os.environ.get("LABKIT_FULL_SWEEPS"))
 V100 = {
     "log": (0.865, 0.001, "0x1.476956p-1", "-0x1.c9d668p-2", 72_516_687),
     "sin": (1.50, 0.01, "0x1.8f5c76p+21", "0x1.ff42bap-4", 426_015_576),
-}
-
-# NVIDIA's bounds for float32 (CUDA Programming Guide 13.1), in steps from the rounded result.
-BOUNDS = {
-    0: {
-        "add": "x + y",
-        "subtract": "x - y",
-        "multiply": "x * y",
-        "divide": "x / y",
-        "fma": "fmaf(x, y, z)",
-        "sqrt": "sqrtf(x)",
-        "fmod": "fmodf(x, y)",
-        "ieee_remainder": "remainderf(x, y)",
-        "floor": "floorf(x)",
-        "ceil": "ceilf(x)",
-        "trunc": "truncf(x)",
-        "round": "rintf(x)",
-        "round_away": "roundf(x)",
-    },
-    1: {name: f"{name}f(x)" for name in "cbrt expm1 log log2 log1p sinpi cospi".split()},  # noqa: SIM905
-    2: {
-        name: f"{name}f(x)"
-        for name in "rsqrt exp exp2 exp10 log10 sin cos asin acos atan cosh tanh erf erfinv".split()  # noqa: SIM905
-    },
-    3: {
-        "hypot": "hypotf(x, y)",
-        "atan2": "atan2f(x, y)",
-        "sinh": "sinhf(x)",
-        "asinh": "asinhf(x)",
-        "atanh": "atanhf(x)",
-    },
-    4: {"tan": "tanf(x)", "acosh": "acoshf(x)", "pow": "powf(x, y)", "erfc": "erfcf(x)"},
 }
 
 
@@ -67,8 +33,6 @@ def test_every_float32_gives_what_a_v100_gives(device, op):
     max_ulp, last_digit, x, got, misrounded = V100[op]
     function = lk.elementwise(f"{op}f(x)")
     assert function(float.fromhex(x)) == float.fromhex(got)
-    if op != "log" and not FULL:
-        pytest.skip("set LABKIT_FULL_SWEEPS=1 for the rest, which takes minutes")
     s = lk.sweep(op, function, dtype="float32", progress=False)
     assert (s.count, s.sampled, s.ok) == (2**32, False, True)
     assert s.misrounded == misrounded
@@ -83,9 +47,7 @@ def test_every_float32_gives_what_a_v100_gives(device, op):
     [(op, code, bound) for bound, group in BOUNDS.items() for op, code in group.items()],
 )
 def test_cudas_functions_keep_nvidias_bounds(device, op, expression, bound):
-    s = lk.sweep(op, lk.elementwise(expression), samples=None if FULL else 2**16)
-    if FULL and op == "erfinv" and s.ran_on == "cpu-modelled" and 2.5 < s.max_ulp < 2.8:
-        pytest.xfail("near 0.995, erfinvf's bound depends on the last bit of lg2.approx")
+    s = lk.sweep(op, lk.elementwise(expression), samples=2**16)
     assert s.ok and s.max_ulp <= bound + 0.5, s
     assert s.misrounded == 0 or bound > 0
 

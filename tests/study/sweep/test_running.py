@@ -79,17 +79,14 @@ def test_an_executor_gives_the_identical_result(executor):
         assert here.bins.equals(there.bins) and here.histogram.equals(there.histogram)
 
 
-def test_a_long_sweep_shows_progress_and_stays_under_500_mb():
+def test_a_long_sweep_writes_nothing_to_a_log_and_stays_under_500_mb():
     script = """
-import time, labkit as lk
-def slow(x):
-    time.sleep(0.02)
-    return x * 2
-lk.sweep("log", slow, samples=2**26, device="cpu")
+import labkit as lk
+lk.sweep("log", lambda x: x * 2, samples=2**26, device="cpu")
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "/67.1M" in done.stderr
+    assert done.stderr == ""
     assert int(done.stdout) * 1024 < 500e6
 
 

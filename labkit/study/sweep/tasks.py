@@ -13,17 +13,16 @@ from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
-from tqdm.auto import tqdm
 
 from labkit import ptx
-from labkit.devices import choice as devices
-from labkit.devices import launches
+from labkit.devices import context
 from labkit.errors import ArgumentError
 from labkit.ops.elementwise import Elementwise
+from labkit.study import progress
 from labkit.study.sweep import scorer
+from labkit.study.sweep.bins import Bins
 from labkit.study.sweep.candidate import Candidate
 from labkit.study.sweep.inputs import Inputs
-from labkit.study.sweep.tally import Tally
 
 _CPU_CHUNK = 2**21  # enough inputs to hide the cost of a launch, in a few megabytes
 _HOST_CHUNK = 2**16
@@ -34,13 +33,13 @@ _MIN_TASKS, _MAX_TASKS = 16, 1024
 
 
 class Part(NamedTuple):
-    tally: Tally
+    bins: Bins
     size: int
     ran_on: str
 
 
 @dataclass(frozen=True)
-class Job:
+class Work:
     op: Elementwise
     candidate: Candidate
     inputs: Inputs
@@ -49,7 +48,7 @@ class Job:
     @property
     def home(self) -> str:
         """Where inputs are made and results scored: on the GPU, if the candidate's arrays are."""
-        return devices.resolve(self.device) if self.candidate.takes_gpu_arrays else "cpu"
+        return context.resolve(self.device) if self.candidate.takes_gpu_arrays else "cpu"
 
     @property
     def cpu_chunk(self) -> int:
@@ -69,7 +68,7 @@ class Job:
     def run(self, task: range, cores: int = 1, stop: threading.Event | None = None) -> Part:
         home, inputs = self.home, self.inputs
         module = importlib.import_module("cupy") if home == "gpu" else np
-        total = Tally(inputs, task)
+        total = Bins(inputs, task)
         chunk = min(self.cpu_chunk, len(task))
         judge = scorer.HostScorer(self.op, total)
         if scorer.can_compile(self.op, inputs):
@@ -77,50 +76,40 @@ class Job:
             judge = scorer.CompiledScorer(self.op, total, chunk, module)
 
         spare = module.empty(chunk, inputs.dtype)
-        with devices.using(self.device), devices.using_cores(cores):
+        with context.watch(self.device, cores=cores) as log:
             for first, bits in zip(task[::chunk], inputs.chunks(task, chunk, module), strict=True):
-                with launches.watch() as log:
-                    got = self.candidate([x.view(inputs.dtype) for x in bits], spare)
+                got = self.candidate([x.view(inputs.dtype) for x in bits], spare)
                 judge.score(first, [*bits, got.view(inputs.bits_dtype)])
                 if stop and stop.is_set():
                     break
-        in_library = self.candidate.is_gpu_library and not log
-        ran_on = f"gpu ({devices.gpu_name()})" if in_library else launches.ran_on(log)
+        ran_on = context.ran_on(log) if log else self.candidate.caller.ran_on
         return Part(judge.finish(), len(task), ran_on)
 
 
-def complete(job: Job, executor: Executor | None, progress: bool) -> Part:
+def complete(work: Work, executor: Executor | None, shows_progress: bool) -> Part:
     """Run every task, and add up the parts."""
-    total, places = Tally(job.inputs, range(job.inputs.count)), set()
-    parts = _run_here(job) if executor is None else _run_on(executor, job)
-    bar = tqdm(
-        total=job.inputs.count,
-        desc=job.candidate.name,
-        unit=" inputs",
-        unit_scale=True,
-        delay=1,
-        leave=False,
-        disable=not progress,
-    )
+    total, places = Bins(work.inputs, range(work.inputs.count)), set()
+    parts = _run_here(work) if executor is None else _run_on(executor, work)
+    bar = progress.bar(work.inputs.count, work.candidate.name, "inputs", shows_progress)
     with closing(parts), bar:
         for part in parts:
-            total.add(part.tally)
+            total.add(part.bins)
             places.add(part.ran_on)
             bar.update(part.size)
-    return Part(total, job.inputs.count, ", ".join(sorted(places)))
+    return Part(total, work.inputs.count, ", ".join(sorted(places)))
 
 
-def _run_here(job: Job) -> Generator[Part, None, None]:
-    cores, tasks = len(os.sched_getaffinity(0)), job.tasks()
-    if job.home == "gpu" or len(tasks) == 1:
-        yield from (job.run(task, cores) for task in tasks)
+def _run_here(work: Work) -> Generator[Part, None, None]:
+    cores, tasks = len(os.sched_getaffinity(0)), work.tasks()
+    if work.home == "gpu" or len(tasks) == 1:
+        yield from (work.run(task, cores) for task in tasks)
         return
     threads, stop = min(cores, _MAX_THREADS, len(tasks)), threading.Event()
-    job.run(range(_WARM_UP))  # compiles the kernels, so that the threads do not each do it
+    work.run(range(_WARM_UP))  # compiles the kernels, so that the threads do not each do it
     with ThreadPoolExecutor(threads) as pool, ExitStack() as on_exit:
         on_exit.callback(stop.set)
         on_exit.push(_stop_launches_on_interrupt)
-        run = functools.partial(job.run, cores=-(-cores // threads), stop=stop)
+        run = functools.partial(work.run, cores=-(-cores // threads), stop=stop)
         yield from _results(pool.submit(run, task) for task in tasks)
 
 
@@ -129,15 +118,15 @@ def _stop_launches_on_interrupt(error_type: type[BaseException] | None, *_: obje
         ptx.stop_all()
 
 
-def _run_on(executor: Executor, job: Job) -> Generator[Part, None, None]:
+def _run_on(executor: Executor, work: Work) -> Generator[Part, None, None]:
     try:
-        packed = cloudpickle.dumps(job)  # plain pickle refuses the lambdas in ops and plans
+        packed = cloudpickle.dumps(work)  # plain pickle refuses the lambdas in ops and plans
     except (TypeError, pickle.PicklingError) as error:
         raise ArgumentError(
-            f"{job.candidate.name} cannot be sent to the executor's workers: {error}. "
+            f"{work.candidate.name} cannot be sent to the executor's workers: {error}. "
             "Pass a function that holds no such object, or leave the executor out."
         ) from None
-    yield from _results(executor.submit(_run_packed, packed, task) for task in job.tasks())
+    yield from _results(executor.submit(_run_packed, packed, task) for task in work.tasks())
 
 
 def _results(submissions: Iterable[Future[Part]]) -> Generator[Part, None, None]:
@@ -157,4 +146,4 @@ def _run_packed(packed: bytes, task: range) -> Part:
     return _unpack(packed).run(task)
 
 
-_unpack: Callable[[bytes], Job] = functools.lru_cache(maxsize=2)(cloudpickle.loads)
+_unpack: Callable[[bytes], Work] = functools.lru_cache(maxsize=2)(cloudpickle.loads)

@@ -1,4 +1,4 @@
-"""What a sweep keeps of its results. Tallies add up to the same total in any order."""
+"""What a sweep keeps of its results. Its tasks' bins add up to one total in any order."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _INNER_EDGES = np.outer(2.0 ** np.arange(-2, 25), [1, 1.5]).ravel()[:-1]
 BUCKET_EDGES = np.concatenate([[0], _INNER_EDGES, [np.inf]])
 BUCKETS = len(BUCKET_EDGES) - 1
 
-# The columns of `Tally.counts`, after one for each kind.
+# The columns of `Bins.counts`, after one for each kind.
 MISROUNDED = len(KINDS)
 HISTOGRAM = MISROUNDED + 1
 COLUMNS = HISTOGRAM + BUCKETS
@@ -22,7 +22,7 @@ COLUMNS = HISTOGRAM + BUCKETS
 SLICE = 2**15  # judging on the host takes dozens of temporary arrays
 
 
-class Tally:
+class Bins:
     """Counts for each bin of a stretch of inputs, and for each bin and kind its worst result."""
 
     def __init__(self, inputs: Inputs, stretch: range) -> None:
@@ -30,7 +30,7 @@ class Tally:
         self.first_bin = stretch.start // inputs.per_bin
         bins = min(max(len(stretch) // inputs.per_bin, 1), BINS)
         self.counts = np.zeros((bins, COLUMNS), np.int64)
-        # Bits, not floats, so that a tally crosses to another process as it is.
+        # Bits, not floats, so that they cross to another process as they are.
         fields = [
             ("index", np.int64),
             ("kind", np.uint8),
@@ -41,7 +41,7 @@ class Tally:
         ]
         self.witnesses = np.zeros(0, fields)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Bins") -> None:
         self.add_counts(other.first_bin, other.counts)
         self._keep_worst(other.witnesses)
 
