@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from labkit import skips, vendors
-from labkit.devices import choice
+from labkit.devices import choice, context
 from labkit.display.tables import Table, paragraph
 
 
@@ -29,9 +28,7 @@ class Note:
 
 def start(*libraries: str) -> Note:
     """Say where the kernels will run, and which of the lesson's libraries can."""
-    # Lessons make NaN and inf on purpose, and NumPy would warn of each.
-    np.seterr(all="ignore")
-    on_gpu = choice.resolve() == "gpu"
+    on_gpu = context.resolve() == "gpu"
     sentences = [f"Kernels run on {choice.gpu_name() if on_gpu else 'the CPU, from their PTX'}."]
     present, absent = [], []
     for name in libraries:

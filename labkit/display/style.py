@@ -24,6 +24,8 @@ _colours = {
     "cupy": "#5aa9a2",
     "cublas": "#8fae3f",
     "cudnn": "#566b2f",
+    "cub": "#3f8f6b",
+    "triton": "#6f7fb8",
 }
 _LIBRARY_COUNT = len(_colours)
 _OTHER_COLOURS = (
@@ -45,6 +47,9 @@ KIND_MARKERS = {
     "wrong_shape": "p",
     "wrong_container": "H",
     "raised": "*",
+    "race": "<",
+    "uninitialised": "1",
+    "index_overflow": ">",
 }
 
 KIND_COLOURS = {
@@ -60,6 +65,9 @@ KIND_COLOURS = {
     "wrong_shape": "#57606a",
     "wrong_container": "#57606a",
     "raised": "#24292f",
+    "race": "#a40e26",
+    "uninitialised": "#6639ba",
+    "index_overflow": "#953800",
 }
 
 

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from labkit.errors import ArgumentError
 from labkit.runner import inputs, junit, kernel, outputs
-from labkit.runner.job import Job
+from labkit.runner.execution import Execution
 from labkit.runner.pages import Pages
 from labkit.runner.parameters import inject
 from labkit.runner.result import Result, Status
@@ -49,15 +49,17 @@ def run(
     outputs.prepare(out, sources)
 
     pages = Pages(out, sources)
-    batch = [Job(source, environment) for source in sources]
+    batch = [Execution(source, environment) for source in sources]
     finished = {}
     with _deferred_signals() as signals:
-        for job, result in _as_finished(batch, jobs or default_jobs(sources), timeout, signals):
-            finished[job] = result
-            text = nbformat.v4.writes(job.source.notebook)
+        for execution, result in _as_finished(
+            batch, jobs or default_jobs(sources), timeout, signals
+        ):
+            finished[execution] = result
+            text = nbformat.v4.writes(execution.source.notebook)
             outputs.write_text(out / f"{result.name}.ipynb", text + "\n")
-            pages.write_notebook(job.source, result)
-        results = [finished[job] for job in batch]
+            pages.write_notebook(execution.source, result)
+        results = [finished[execution] for execution in batch]
         junit.write(out / outputs.JUNIT, results)
         pages.write_index(results)
     return results
@@ -72,19 +74,19 @@ def default_jobs(sources: Sequence[inputs.Input]) -> int:
 def _checked_device(device: str | None) -> str:
     device = device or os.environ.get("LABKIT_DEVICE") or "auto"
     if device not in ("auto", "cpu"):
-        from labkit.devices.choice import resolve
+        from labkit.devices.context import resolve
 
         resolve(device)
     return device
 
 
 def _as_finished(
-    batch: list[Job], workers: int, timeout: float, signals: list[int]
-) -> Iterator[tuple[Job, Result]]:
-    cells = {job: len(job.source.notebook.cells) for job in batch}
+    batch: list[Execution], workers: int, timeout: float, signals: list[int]
+) -> Iterator[tuple[Execution, Result]]:
+    cells = {execution: len(execution.source.notebook.cells) for execution in batch}
     bar = tqdm(total=sum(cells.values()), unit="cell", leave=False, disable=None)
     with bar, ThreadPoolExecutor(workers) as pool:
-        pending = {pool.submit(job.run): job for job in batch}
+        pending = {pool.submit(execution.run): execution for execution in batch}
         try:
             while pending:
                 done, _ = wait(pending, _WATCH_INTERVAL, FIRST_COMPLETED)
@@ -93,17 +95,24 @@ def _as_finished(
                     line = f"{result.status:<12} {result.seconds:5.1f} s  {result.name}"
                     bar.write(line, file=sys.stderr)
                     yield pending.pop(future), result
-                for job in pending.values():
+                for execution in pending.values():
                     if signals:
                         name = signal.Signals(signals[0]).name
-                        job.stop(Status.INTERRUPTED, f"the run was stopped by {name}")
-                    elif job.first_cell_at and time.monotonic() > job.first_cell_at + timeout:
-                        job.stop(Status.TIMED_OUT, f"still running at the timeout, {timeout:g} s")
-                left = sum(cells[job] - job.cells_done for job in pending.values())
+                        execution.stop(Status.INTERRUPTED, f"the run was stopped by {name}")
+                    elif (
+                        execution.first_cell_at
+                        and time.monotonic() > execution.first_cell_at + timeout
+                    ):
+                        execution.stop(
+                            Status.TIMED_OUT, f"still running at the timeout, {timeout:g} s"
+                        )
+                left = sum(
+                    cells[execution] - execution.cells_done for execution in pending.values()
+                )
                 bar.update(bar.total - left - bar.n)
         finally:
-            for job in pending.values():
-                job.stop(Status.INTERRUPTED, "the runner failed")
+            for execution in pending.values():
+                execution.stop(Status.INTERRUPTED, "the runner failed")
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 from nbformat.reader import reads
-from papermill.execute import remove_error_markers
+from papermill.execute import ERROR_MARKER_TAG
 
 from labkit import bundled
 from labkit.errors import ArgumentError
@@ -91,8 +91,18 @@ def read(path: Path) -> NotebookNode:
     return notebook
 
 
+def without_banners(notebook: NotebookNode) -> NotebookNode:
+    """Drop the notices that a failed run left. papermill's own way would drop code so tagged too."""
+    notebook.cells = [
+        cell
+        for cell in notebook.cells
+        if cell.cell_type == "code" or ERROR_MARKER_TAG not in cell.metadata.get("tags", [])
+    ]
+    return notebook
+
+
 def _ready_to_run(path: Path) -> NotebookNode:
-    notebook = remove_error_markers(read(path))
+    notebook = without_banners(read(path))
     language = str(notebook.metadata.get("kernelspec", {}).get("language", "python"))
     if not language.lower().startswith("python"):
         raise ArgumentError(f"{path} is written in {language}. labkit runs Python notebooks only.")

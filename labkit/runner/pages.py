@@ -1,20 +1,21 @@
 """Results as HTML: an index, and a page a notebook. They hold no scripts and load nothing."""
 
+import base64
 import copy
+import mimetypes
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import jinja2
 from bs4 import BeautifulSoup
 from nbconvert import HTMLExporter
-from papermill.execute import remove_error_markers
 from pygments.formatters import HtmlFormatter
 
 from labkit import __version__
 from labkit.runner import outputs, static
-from labkit.runner.inputs import Input
+from labkit.runner.inputs import Input, without_banners
 from labkit.runner.result import Result, skips, tally
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -24,7 +25,8 @@ class Pages:
     def __init__(self, out: Path, sources: Sequence[Input]) -> None:
         self._out = out
         self._page_of = {os.path.realpath(each.path): f"{each.name}.html" for each in sources}
-        self._exporter = HTMLExporter(template_name="basic", embed_images=True)
+        # Its embed_images option parses each inline tag alone, and so empties <sup> and <a>.
+        self._exporter = HTMLExporter(template_name="basic")
         self._exporter.log.disabled = True  # it warns of each plot without alternative text
         self._templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True
@@ -52,7 +54,7 @@ class Pages:
         outputs.write_text(self._out / f"{source.name}.html", page)
 
     def _cells(self, source: Input) -> str:
-        notebook = remove_error_markers(copy.deepcopy(source.notebook))
+        notebook = without_banners(copy.deepcopy(source.notebook))
         static.make_static(notebook)
         for cell in notebook.cells:
             # nbconvert turns each tag into a class.
@@ -66,15 +68,33 @@ class Pages:
         if failed := soup.select_one(".celltag_labkit-failed"):
             failed["id"] = "failed-cell"
         self._relink(soup, folder)
+        _embed_images(soup, folder)
         return str(soup)
 
     def _relink(self, soup: BeautifulSoup, folder: Path) -> None:
-        """Point links between notebooks at their pages. Links to other files become plain text."""
+        """Point links at a notebook's page, else at the file. One to nothing becomes plain text."""
         for link in soup.select("a[href]"):
-            path, separator, fragment = str(link["href"]).partition("#")
-            if not path or ":" in path:
+            if not (target := _local_file(str(link["href"]), folder)):
                 continue
-            if page := self._page_of.get(os.path.realpath(folder / unquote(path))):
-                link["href"] = quote(page) + separator + fragment
-            else:
+            if not os.path.exists(target):
                 link.unwrap()
+                continue
+            path = self._page_of.get(target) or os.path.relpath(target, self._out.resolve())
+            _, separator, fragment = str(link["href"]).partition("#")
+            link["href"] = quote(os.fsencode(path)) + separator + fragment
+
+
+def _embed_images(soup: BeautifulSoup, folder: Path) -> None:
+    for image in soup.select("img[src]"):
+        file = _local_file(str(image["src"]), folder)
+        mime = mimetypes.guess_type(file)[0] or ""
+        if mime.startswith("image/") and os.path.isfile(file):
+            content = base64.b64encode(Path(file).read_bytes()).decode()
+            image["src"] = f"data:{mime};base64,{content}"
+
+
+def _local_file(url: str, folder: Path) -> str:
+    """The path that a URL names, or "" if it is remote or within the page."""
+    parts = urlsplit(url)
+    is_local = parts.path and not parts.scheme and not parts.netloc
+    return os.path.realpath(folder / unquote(parts.path)) if is_local else ""

@@ -9,6 +9,7 @@ from enum import StrEnum
 class Status(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
+    INCOMPLETE = "incomplete"
     EXITED = "exited early"
     TIMED_OUT = "timed out"
     DIED = "died"
