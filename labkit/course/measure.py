@@ -7,6 +7,7 @@ import numpy as np
 
 from labkit import ops, vendors
 from labkit.floats import Kind, Verdict
+from labkit.study import calling
 
 Implementation = Callable[..., Any] | str
 
@@ -22,11 +23,7 @@ def can_run(op: str, implementation: Implementation) -> bool:
 def judge(op: str, implementation: Implementation, *arrays: np.ndarray, **params: Any) -> Verdict:
     """Call a kernel, or a library by name, and give `kind`, `ulp`, `got` and `want` by element."""
     record = ops.get(op, params, example=arrays)
-    if isinstance(implementation, str):
-        function = vendors.get(implementation).function(record, arrays[0].dtype)
-        got = function(*arrays)
-    else:
-        got = implementation(*arrays, **params)
+    got = calling.prepare(implementation, record, arrays[0].dtype, arrays)(*arrays)
     return record.expect(arrays).judge(got)
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from labkit.course.measure import Implementation, can_run, judge
-from labkit.display import style
+from labkit.display import errors, style
 from labkit.floats import Kind
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BINS = 160
+_MOST_DOTS = 80
 _STRIP = 0.05  # the height of one row of marks above a plot, as a share of the plot's
-_MOST_CELLS_WITH_WORDS = 10
+_MOST_CELLS_WITH_WORDS = 6
 _MOST_CELLS_WITH_NUMBERS = 200
 _RIGHT = "#d8efdc"
 
@@ -31,49 +31,24 @@ def plot_errors(
     log_x: bool = False,
     params: Mapping[str, Any] | None = None,
 ) -> None:
-    """The worst ULP error of an elementwise op in each stretch of a sorted `x`.
+    """The worst ULP error of an elementwise op over `x`.
 
     `others` are the op's other arguments. A library that cannot run is left out.
     """
     arrays = [x, *(np.full_like(x, other) for other in others)]
-    starts = np.unique(np.linspace(0, x.size, _BINS, endpoint=False).astype(int))
-    at = x[(starts + np.append(starts[1:], x.size)) // 2].astype(np.float64)
-    ax = style.axes()
-    marks = _Marks(ax)
-    running = {name: each for name, each in implementations.items() if can_run(op, each)}
-    for (name, implementation), width in zip(running.items(), _widths(len(running)), strict=True):
-        verdict = judge(op, implementation, *arrays, **(params or {}))
-        measured = np.isin(verdict.kind, (Kind.OK, Kind.INACCURATE))
-        worst = np.fmax.reduceat(np.where(measured, verdict.ulp, np.nan), starts)
-        ax.plot(at, worst, color=style.colour(name), linewidth=width, label=style.plain(name))
-        for kind in map(Kind, np.unique(verdict.kind[~measured])):
-            where = np.logical_or.reduceat(verdict.kind == kind, starts)
-            marks.add(at[where], style.KIND_MARKERS[kind.label], name, kind.label)
-    if log_x:
-        _log_x(ax, at)
-    ax.set_yscale("symlog", linthresh=1)
-    ax.set_ylim(0, max(2, 1.3 * ax.get_ylim()[1]))
-    ax.yaxis.set_major_formatter("{x:g}")
-    marks.finish(title, xlabel, "worst error (ULP)")
-
-
-def _log_x(ax: "Axes", x: np.ndarray) -> None:
-    """A log axis, which is mirrored about zero if `x` has both signs."""
-    from matplotlib.ticker import MaxNLocator
-
-    if x.min() > 0:
-        ax.set_xscale("log")
-        return
-    sizes = np.abs(x[x != 0])
-    ax.set_xscale("symlog", linthresh=sizes.min())
-    low, high = np.log10([sizes.min(), sizes.max()])
-    powers = MaxNLocator(5, integer=True).tick_values(low, high)
-    # Ticks at the smallest sizes would collide either side of zero.
-    powers = powers[(powers > low + (high - low) / 6) & (powers <= high)]
-    labels = [f"1e{power:g}" if power else "1" for power in powers]
-    ticks = np.concatenate([-(10**powers), [0], 10**powers])
-    ax.set_xticks(ticks, [*(f"-{label}" for label in labels), "0", *labels])
-    ax.set_xticks([], minor=True)
+    points = []
+    for name, implementation in implementations.items():
+        if can_run(op, implementation):
+            verdict = judge(op, implementation, *arrays, **(params or {}))
+            kinds = np.array([kind.label for kind in Kind])[verdict.kind]
+            measured = np.isin(verdict.kind, (Kind.OK, Kind.INACCURATE))
+            role = "library" if isinstance(implementation, str) else "candidate"
+            found = dict(kind=np.where(measured, "", kinds), ulp=np.fmax(verdict.ulp, 0))
+            who = dict(impl=name, role=role, dtype=x.dtype.name)
+            points.append(pd.DataFrame(who | dict(x=x.astype(np.float64)) | found))
+    frame = pd.concat(points, ignore_index=True)
+    ax = style.axes(width=8.4, height=errors.height(frame))
+    errors.draw(ax, frame, "size" if log_x else "input", title, xlabel)
 
 
 def _widths(count: int) -> np.ndarray:
@@ -91,7 +66,7 @@ def plot_lines(
     for (column, values), width in zip(frame.items(), _widths(frame.shape[1]), strict=True):
         name = str(column)
         finite = values.where(np.isfinite(values))
-        dots = ".-" if len(frame) <= _BINS // 2 else "-"
+        dots = ".-" if len(frame) <= _MOST_DOTS else "-"
         ax.plot(finite, dots, color=style.colour(name), linewidth=width, label=style.plain(name))
         marks.add(frame.index[np.isnan(values)], "x", name, "NaN")
         marks.add(frame.index[np.isinf(values)], "^", name, "inf")

@@ -27,9 +27,17 @@ def height(points: pd.DataFrame) -> float:
 
 
 def draw(ax: "Axes", points: pd.DataFrame, over: str, title: str, argument: str) -> None:
-    """Draw one dtype's `points`: impl, role, dtype, x, kind ("" for a measured error) and ulp."""
+    """Draw one dtype's `points`: impl, role, dtype, x, kind ("" for a measured error) and ulp.
+
+    They are drawn `over` "length", "size" (a log axis that just holds them) or else by value.
+    """
     x = points["x"].to_numpy(float)
-    place, x_label = _length_axis(ax, x) if over == "length" else _value_axis(ax, points, argument)
+    if over == "length":
+        place, x_label = _length_axis(ax, x)
+    elif over == "size":
+        place, x_label = _size_axis(ax, x), argument
+    else:
+        place, x_label = _value_axis(ax, points, argument)
     points = points.assign(place=place)
     measured = points[points["kind"] == ""]
     top = _top_decade(measured, floats.format_of(points["dtype"].iloc[0]))
@@ -61,6 +69,25 @@ def _length_axis(ax: "Axes", lengths: np.ndarray) -> tuple[np.ndarray, str]:
     ticks = range(int(powers.min()), top + 1, 1 if top - powers.min() <= 9 else 2)
     ax.set_xticks(ticks, [f"{2**power:,}" for power in ticks])
     return powers, "length of the input"
+
+
+def _size_axis(ax: "Axes", x: np.ndarray) -> np.ndarray:
+    """Mirrored about a gap, if `x` has both signs."""
+    sizes = np.abs(x[np.isfinite(x) & (x != 0)])
+    low, high = np.log10([sizes.min(), sizes.max()])
+    signs = np.unique(np.sign(x[x != 0]))
+
+    def place_of(values: np.ndarray) -> np.ndarray:
+        decades = np.log10(np.clip(np.abs(values), sizes.min(), sizes.max())) - low
+        return np.sign(values) * (decades + (high - low) / 6)
+
+    step = np.ceil((high - low) * len(signs) / 7)
+    ticks = 10 ** (step * np.arange(np.floor(low / step), high / step + 1))
+    if high - low < 2:
+        ticks = np.outer(ticks, [1, 3]).ravel()
+    ticks = np.outer(signs, ticks[(ticks >= sizes.min()) & (ticks <= sizes.max())]).ravel()
+    ax.set_xticks(place_of(ticks), [f"{tick:g}" for tick in ticks])
+    return place_of(x)
 
 
 def _value_axis(ax: "Axes", points: pd.DataFrame, argument: str) -> tuple[np.ndarray, str]:

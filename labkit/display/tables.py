@@ -19,7 +19,7 @@ TINTS = {
     "good": "background-color:rgba(46,160,67,.20)",
     "muted": "opacity:.62",
 }
-_UNBROKEN = 24  # characters in a cell that is kept on one line
+_UNBROKEN = 12  # characters in a name that is kept on one line
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
@@ -92,11 +92,16 @@ class Table:
 
 
 def _cell(tag: str, content: str, tint: str | None = None) -> str:
-    styles = ["text-align:left", *([TINTS[tint]] if tint else [])]
-    longest = max(map(len, content.split("\n")))
-    if " " in content or "-" in content:  # A browser would break 1e-38 at its hyphen.
-        styles.append("white-space:nowrap" if longest <= _UNBROKEN else "min-width:11em")
-    return f'<{tag} style="{";".join(styles)}">{_escaped(content)}</{tag}>'
+    styles = ["text-align:left", "padding:.4em", *([TINTS[tint]] if tint else [])]
+    lines = (" ".join(map(_word, line.split(" "))) for line in content.split("\n"))
+    return f'<{tag} style="{";".join(styles)}">{"<br>".join(lines)}</{tag}>'
+
+
+def _word(word: str) -> str:
+    """In a narrow window a cell wraps between words and inside a long name, never in a number."""
+    if "-" in word:  # A browser would break 1e-38 at its hyphen.
+        return f'<span style="white-space:nowrap">{_escaped(word)}</span>'
+    return _escaped(word).replace("_", "_<wbr>") if len(word) > _UNBROKEN else _escaped(word)
 
 
 def _escaped(content: str) -> str:

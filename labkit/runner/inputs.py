@@ -92,7 +92,7 @@ def read(path: Path) -> NotebookNode:
 
 
 def without_banners(notebook: NotebookNode) -> NotebookNode:
-    """Drop the notices that a failed run left. papermill's own way would drop code so tagged too."""
+    """Drop the notices of a failed run. papermill's own way would drop code so tagged too."""
     notebook.cells = [
         cell
         for cell in notebook.cells

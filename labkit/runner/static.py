@@ -34,6 +34,8 @@ def _join_streams(outputs: list[NotebookNode]) -> list[NotebookNode]:
 def _static(outputs: list[Any], models: dict[str, Any]) -> list[NotebookNode]:
     kept = []
     for output in map(nbformat.from_dict, outputs):
+        if output.get("data") in ({}, {"text/plain": ""}):  # a progress line that was wiped
+            continue
         view = output.get("data", {}).pop(_VIEW, None)
         if view is None or set(output.data) - {"text/plain"}:
             kept.append(output)

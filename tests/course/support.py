@@ -1,13 +1,15 @@
 """Reading the bundled notebooks."""
 
+import re
+
 import nbformat
 import pytest
 
 from labkit import bundled
 
 NOTEBOOKS = sorted(bundled.notebooks_dir().glob("*.ipynb"))
-# The others are the opening notebook, the tour of the tools and the survey.
-LESSONS = [path for path in NOTEBOOKS if 1 <= int(path.name[:2]) <= 15]
+# The others are the opening notebook, the tours of the tools and the survey.
+LESSONS = [path for path in NOTEBOOKS if int(path.name[:2]) in (*range(1, 16), *range(18, 26))]
 
 
 def each(paths):
@@ -20,6 +22,12 @@ def read(path):
 
 def tagged(notebook, tag):
     return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])]
+
+
+def solution(notebook):
+    (cell,) = tagged(notebook, "solution")
+    (code,) = re.findall(r"```python\n(.*?)```", cell.source, re.DOTALL)
+    return code
 
 
 def outputs(cells):

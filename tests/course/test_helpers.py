@@ -1,10 +1,13 @@
 """What the notebooks share."""
 
-from unittest.mock import Mock
+import subprocess
+import sys
+from itertools import combinations
 
 import ipywidgets
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 import labkit as lk
@@ -52,23 +55,67 @@ def test_a_check_reports_a_kernel_that_does_not_compile_and_hides_no_other_error
         raise NameError
 
 
-def test_moving_a_slider_redraws_the_picture(monkeypatch):
+def test_a_check_does_not_judge_what_a_failed_cell_left_behind():
+    script = """
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+shell.showtraceback = shell.showsyntaxerror = lambda *_, **__: None
+shell.run_cell("from labkit import lesson")
+for cell in ["mine = 1 / 0", "mine = 1", "mine = 1 / 0", "other = 2", "mine = (", "mine = 1"]:
+    shell.run_cell(cell)
+    shell.run_cell("with lesson.check(): assert mine == 1")
+"""
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert [line.startswith("Solved") for line in lines] == [False, True, False, False, False, True]
+    assert "defines mine failed" in lines[2]
+
+
+def test_starting_a_lesson_leaves_numpy_as_it_was():
+    before = np.geterr()
+    lesson.start()
+    assert np.geterr() == before
+
+
+def test_a_slider_redraws_a_picture_that_is_part_of_its_widget(monkeypatch):
     shown, drawn = [], []
-    picture = Mock()
     monkeypatch.setattr(widget, "_someone_is_there", lambda: True)
-    monkeypatch.setattr(widget, "display", lambda thing, **_: shown.append(thing) or picture)
+    monkeypatch.setattr(widget, "display", lambda bundle, raw: shown.append(bundle))
 
     def draw(length=5):
         drawn.append(length)
         plt.plot(range(length))
 
     lesson.explore(draw, length=[2, 3])
-    sliders, first = shown
-    assert isinstance(sliders, ipywidgets.VBox)
-    sliders.children[0].value = 3
+    stand_in, live = shown
+    assert live["image/png"] in stand_in["text/html"]
+    model = "IPY_MODEL_" + live["application/vnd.jupyter.widget-view+json"]["model_id"]
+    slider, picture = ipywidgets.widget_serialization["from_json"](model, None).children
+    first = picture.value
+    slider.value = 3
 
     assert drawn == [5, 3]
-    assert picture.update.call_args.args[0].data != first.data
+    assert picture.value != first
+
+
+@pytest.mark.parametrize("reach", [1.5, 5.6, 200, 1e15])
+def test_the_labels_of_a_mirrored_axis_stand_apart(reach):
+    sizes = np.geomspace(1 / reach, reach, 50, dtype="float32")
+    x = np.concatenate([-sizes, sizes])
+    lesson.plot_errors("square", {"numpy": "numpy"}, x, title="t", log_x=True)
+    plt.gcf().draw_without_rendering()
+    boxes = [label.get_window_extent() for label in plt.gca().get_xticklabels()]
+    assert len(boxes) >= 2
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("length", [6, 8])
+def test_the_words_in_a_grid_fit_their_cells(length):
+    grid = pd.DataFrame([["spurious_nan"] * length], ["sum_parallel_add_guarded"])
+    lesson.plot_outcomes(grid, title="t", x="x")
+    plt.gcf().draw_without_rendering()
+    ax = plt.gca()
+    assert ax.texts or ax.get_legend()
+    assert all(word.get_window_extent().width < ax.bbox.width / length for word in ax.texts)
 
 
 def test_a_plot_marks_what_has_no_place_on_its_axis():
@@ -80,4 +127,4 @@ def test_a_plot_marks_what_has_no_place_on_its_axis():
 def test_an_error_plot_keeps_a_single_nan_among_many_inputs():
     x = np.linspace(-1e-3, 100, 10_000, dtype="float32")
     lesson.plot_errors("pow", {"fast": lesson.kernel("pow_fast_math")}, x, 2, title="t")
-    assert "fast: spurious_nan" in [line.get_label() for line in plt.gca().lines]
+    assert "fast: spurious_nan" in [text.get_text() for text in plt.gca().texts]

@@ -33,6 +33,18 @@ ctypes.PyDLL(None).sleep(600)
 ENDINGS = {
     "raises": (r"raise ValueError('<b>no</b> \x00\x1b[31m\uffff')", "failed", "ValueError: <b>no"),
     "bad_repr": ("type('A', (), {'_repr_html_': lambda _: 1 / 0})()", "failed", "ZeroDivision"),
+    "in_a_widget": ("import ipywidgets\nwith ipywidgets.Output(): 1 / 0", "failed", "ZeroDiv"),
+    "cleared": (
+        "get_ipython().run_cell_magic('capture', '', '1 / 0')\n"
+        "from IPython.display import clear_output; clear_output()",
+        "failed",
+        "ZeroDivision",
+    ),
+    "in_a_thread": (
+        "from threading import Thread; t = Thread(target=lambda: 1 / 0); t.start(); t.join()",
+        "failed",
+        "ZeroDivisionError in a thread",
+    ),
     "sys_exit": ("import sys; sys.exit(0)", "exited early", "SystemExit: 0"),
     "exit": ("exit()", "exited early", "exit()"),
     "os_exit": ("os._exit(0)", "exited early", "status 0"),
@@ -68,7 +80,7 @@ def batch(tmp_path_factory):
 
 def test_failures_exit_1_and_do_not_stop_the_others(batch):
     assert batch.command.exit_code == 1
-    assert "1 passed, 2 failed, 3 exited early, 1 died" in batch.command.stdout
+    assert "1 passed, 5 failed, 3 exited early, 1 died" in batch.command.stdout
     assert batch.cases["passes"].find("failure") is None
 
 
@@ -100,6 +112,20 @@ def test_the_index_shows_failures_and_keeps_messages_as_text(batch):
 def test_no_ending_leaves_a_process(batch):
     for name in [*ENDINGS, "passes"]:
         assert survivors(batch.root / name) == []
+
+
+def test_a_notebook_whose_code_did_not_all_run_is_incomplete(tmp_path):
+    write_notebook(tmp_path / "empty.ipynb", "# to do", "", title="Only prose")
+    path = write_notebook(tmp_path / "tagged.ipynb", "1", "open('no', 'w')", "open('yes', 'w')")
+    notebook = nbformat.read(path, 4)
+    notebook.cells[1].metadata.tags = ["skip-execution"]
+    notebook.cells[2].metadata.tags = ["papermill-error-cell-tag"]
+    nbformat.write(notebook, path)
+    command = labkit("run", tmp_path, "--out", tmp_path / "out")
+    assert command.exit_code == 1
+    assert "INCOMPLETE  empty: before the first cell: it has no code" in command.stdout
+    assert "INCOMPLETE  tagged: cell 2 (open('no', 'w')): it is tagged" in command.stdout
+    assert [(tmp_path / name).exists() for name in ("no", "yes")] == [False, True]
 
 
 def test_a_kernel_that_cannot_start_is_reported_with_its_last_words(tmp_path):

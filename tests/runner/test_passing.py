@@ -3,6 +3,7 @@
 import json
 import sys
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import nbformat
 import pytest
@@ -43,10 +44,14 @@ def batch(tmp_path_factory):
         "print(os.environ['LABKIT_DEVICE'])",
         "from labkit import skips; skips.note('cupy', 'no <GPU>'); skips.note('cupy', 'no <GPU>')",
         WIDGET,
+        "assert area.outputs",
         REMOTE_SCRIPT,
         parameters="tol = 1.0  # where x == y\nfill = low = 0",
-        title="First <i>one</i>\n[next](../other/same.ipynb) [source](kernel.cu)",
+        title="First <i>one</i>\n[next](../other/same.ipynb) [gone](gone.cu) [source](kernel.cu) "
+        '2<sup>23</sup> <a href="kernel.cu#L2">inline</a> <img alt="mine" src="../my.png">',
     )
+    first.with_name("kernel.cu").touch()
+    (root / "my.png").write_bytes(b"png")
     second = write_notebook(
         root / "other" / "same.ipynb", "print(tol, 'fill' in dir())", "1 / 0", parameters="tol = 1"
     )
@@ -128,14 +133,21 @@ def test_pages_read_offline_and_every_link_leads_somewhere(batch, name):
     assert all(element["src"].startswith("data:") for element in page.select("[src]"))
     targets = [link["href"].partition("#")[0] for link in page.select("a[href]")]
     assert targets
-    assert all((batch.out / target).exists() for target in targets)
+    assert all((batch.out / unquote(target)).exists() for target in targets)
 
 
 def test_a_page_shows_a_widgets_picture_and_links_to_the_next_page(batch):
     page = BeautifulSoup((batch.out / "same.html").read_text(), "html.parser")
-    assert len(page.select("img")) == 1
+    assert len(page.select(".output_area img")) == 1
     assert "VBox(children" not in page.text
     assert page.find("a", string="next")["href"] == "same-2.html"
+
+
+def test_a_page_keeps_inline_tags_links_to_files_and_local_pictures(batch):
+    page = BeautifulSoup((batch.out / "same.html").read_text(), "html.parser")
+    assert page.sup.text == "23"
+    assert page.find("a", string="inline")["href"] == "../a%20%7Bb%7D/kernel.cu#L2"
+    assert page.find("img", alt="mine")["src"] == "data:image/png;base64,cG5n"
 
 
 def test_refresh_stores_outputs_that_say_nothing_of_the_machine(tmp_path):
