@@ -18,7 +18,7 @@ def notebooks_dir() -> Path:
 
 def recordings_dir() -> Path:
     """The folder of GPU recordings. It does not exist until a GPU has made some."""
-    return ROOT / "tests" / "hardware"
+    return ROOT / "recordings" if ROOT.name == "_bundled" else ROOT / "tests" / "hardware"
 
 
 def lab_dir() -> Path:
