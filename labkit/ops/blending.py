@@ -61,6 +61,9 @@ class Blended(Op):
             op.name, inner, arity=arity, defaults=defaults, params=params, spellings=NO_LIBRARY
         )
 
+    def _usual_names(self, count: int) -> list[str]:
+        return [*self.inner.argument_names(count - 1), "out"]
+
     @property
     def blends(self) -> bool:
         return True
@@ -98,5 +101,5 @@ class Blended(Op):
     def _shorter(self, args: Args, index: Index) -> Iterator[Args]:
         return self.inner._shorter(args, index)
 
-    def simpler(self, args: Args, index: Index) -> Iterator[Args]:
-        return self.inner.simpler(args, index)
+    def _simpler(self, args: Args, index: Index) -> Iterator[Args]:
+        return self.inner._simpler(args, index)

@@ -1,7 +1,7 @@
-"""Divergences that a library documents, so that a survey can tell them from faults."""
+"""Divergences that a library documents or a user intends, to be told from faults."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,35 @@ def of_kind(*kinds: Kind) -> Callable[..., Any]:
 
 def flushed(args: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     return tuple(floats.flush(arg) if floats.is_float(arg.dtype) else arg for arg in args)
+
+
+@np.errstate(all="ignore")
+def excusing_flushes(
+    op: Any, args: tuple[np.ndarray, ...], output: str, verdict: Verdict, max_ulp: float | None
+) -> Verdict:
+    """The verdict without what flushing the inputs, the terms or the result accounts for."""
+    if verdict.whole:
+        return verdict
+    floating = [x for x in args if floats.is_float(x.dtype)]
+    verdicts = [verdict]
+    if any(floats.is_subnormal(x).any() for x in floating):
+        verdicts.append(op.outputs(flushed(args))[output].judge(verdict.got, max_ulp))
+    excused = np.isin([each.kind for each in verdicts], (Kind.OK, Kind.FLUSHED)).any(axis=0)
+    if floats.is_float(verdict.got.dtype):
+        tiny = op.signature.format(args).accumulator.smallest_normal
+        terms = len(args) if op.elementwise else 2 * max(max(x.shape, default=1) for x in args)
+        sizes = [np.abs(x.astype(np.float64)) for x in floating]
+        small = [(size > 0) & (size < np.sqrt(tiny)) for size in sizes]
+        from_small = sum(small) > 0 if op.elementwise else any(map(np.any, small))
+        got = verdict.got.astype(np.float64)
+        for want in (each.want.astype(np.float64) for each in verdicts):
+            excused |= (got != want) & (np.abs(got - want) < terms * tiny)
+            excused |= (got == 0) & (want == 0) & from_small
+            # A flushed factor, such as the sigmoid in silu(-88), takes its product with it.
+            vanished = (got == 0) & (want != 0) & (np.abs(want) < 128 * tiny)
+            excused |= vanished & np.logical_not(from_small)
+    kind = np.where(excused, Kind.OK, verdict.kind).astype(np.uint8)
+    return replace(verdict, kind=kind, ulp=np.where(kind == verdict.kind, verdict.ulp, np.nan))
 
 
 def _flushing(op: Any, args: tuple[np.ndarray, ...], verdict: Verdict, dtypes: set[str]) -> Any:

@@ -1,7 +1,7 @@
 """Ops in which each result depends on one element of each argument."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit import floats
 from labkit.errors import ArgumentError
-from labkit.floats import CORRECTLY_ROUNDED, Answer, Format, exact
+from labkit.floats import CORRECTLY_ROUNDED, Answer, Expected, Format, exact
 from labkit.ops import shrinking
 from labkit.ops.arithmetics import Cuda, Exact, Text, Wide
 from labkit.ops.cases.elements import Pool, arrangements
@@ -18,6 +18,26 @@ from labkit.ops.op import Args, Case, Index, Op, format_among, widened
 
 # How far, in ULPs of the result, a formula in the wide type is trusted to be from the truth.
 _TRUSTED = {np.dtype(np.float64): 2.0**-18, np.dtype(np.longdouble): 2.0**-7}
+
+_LAYOUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "strided": strided,
+    "transposed": np.asfortranarray,
+    "padded rows": shrinking.padded,
+}
+
+
+@np.errstate(invalid="ignore")
+def _matrices(
+    pool: Pool, want: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Like `arrangements`, in few shapes, since JAX compiles for each."""
+    ordinary = pool.families["ordinary"]
+    finite = ordinary[np.isfinite(want[ordinary])]
+    plain = finite if finite.size else ordinary
+    for shape in (31, 33), (1025, 3), (3, 1025):
+        yield "ordinary", rng.choice(plain, shape)
+    for family in ("special values throughout", *_LAYOUTS):
+        yield family, rng.choice(pool.families["landmarks"], (31, 33))
 
 
 def either_zero(form: Format, value: Any, *args: Any, **settings: Any) -> Answer:
@@ -37,6 +57,7 @@ class Elementwise(Op):
     leeway: Callable[..., Answer] | None = field(default=None, kw_only=True)
     precision: int = field(default=exact.DEFAULT_PRECISION, kw_only=True)  # enough to settle ties
     has_cuda: bool = field(default=True, kw_only=True)  # the formula is accurate in CUDA too
+    in_matrices: bool = field(default=False, kw_only=True)  # its cases are matrices, not vectors
 
     elementwise: ClassVar[bool] = True
 
@@ -96,15 +117,35 @@ class Elementwise(Op):
                 f"{self.name} cannot broadcast shapes {shapes}. Give arrays of one shape."
             ) from None
 
+    def batched(self) -> Op | None:
+        return None if self.in_matrices else replace(self, in_matrices=True)
+
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
         # Every case is drawn from one pool, so the reference runs once however many there are.
-        pool = Pool.of(form, self.arity, rng)
+        pool = self._admitted(Pool.of(form, self.arity, rng))
         expected = self.expect(pool.args)
-        for family, picks in arrangements(pool, expected.want, rng, brief):
-            args = tuple(arg[picks] for arg in pool.args)
-            if family == "strided":
-                args = tuple(map(strided, args))
-            yield Case(family, args, expected.take(picks))
+        if self.in_matrices:
+            arranged = _matrices(pool, expected.want, rng)
+        else:
+            arranged = arrangements(pool, expected.want, rng, brief)
+        for family, picks in arranged:
+            layout = _LAYOUTS.get(family, np.asarray)
+            args = tuple(layout(arg[picks]) for arg in pool.args)
+            yield self._picked(family, args, expected, picks)
+
+    def _picked(self, family: str, args: Args, of_pool: Expected, picks: np.ndarray) -> Case:
+        return Case(family, args, of_pool.take(picks))
+
+    def _admitted(self, pool: Pool) -> Pool:
+        """The pool, with another tuple of its family in place of each that `assume` rules out."""
+        holds = self.preconditions.elements(self.signature, pool.args)
+        if holds.all() or not holds.any():
+            return pool
+        picks, rng = np.arange(holds.size), np.random.default_rng(0)
+        for members in pool.families.values():
+            good, bad = members[holds[members]], members[~holds[members]]
+            picks[bad] = rng.choice(good if good.size else np.flatnonzero(holds), bad.size)
+        return replace(pool, args=tuple(arg[picks] for arg in pool.args))
 
     def inputs_at(self, args: Args, index: Index) -> tuple[Any, ...]:
         return tuple(arg[index] for arg in np.broadcast_arrays(*args))
@@ -119,12 +160,12 @@ class Elementwise(Op):
         for axis in range(len(shape)):
             yield from shrinking.cut(args, [(i, axis) for i in range(len(args))], index[axis])
 
-    def simpler(self, args: Args, index: Index) -> Iterator[Args]:
+    def _simpler(self, args: Args, index: Index) -> Iterator[Args]:
         if any(np.unique(floats.to_bits(arg)).size > 1 for arg in args):
             elements = self.inputs_at(args, index)
             filled = (np.full_like(arg, x) for arg, x in zip(args, elements, strict=True))
             yield tuple(map(shrinking.laid_out_like, filled, args))
-        yield from super().simpler(args, index)
+        yield from super()._simpler(args, index)
 
 
 @dataclass(frozen=True, eq=False)

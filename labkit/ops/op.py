@@ -1,20 +1,24 @@
-"""The record of one operation: its reference, budget, conventions, cases and spellings."""
+"""The record of one operation: its signature, reference, budget, cases and spellings."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from string import ascii_lowercase
 from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 
-from labkit import floats
+from labkit import arrays, floats
 from labkit.errors import ArgumentError
 from labkit.floats import CORRECTLY_ROUNDED, Answer, Expected, Format, Verdict
-from labkit.ops import shrinking
-from labkit.ops.conventions import FLUSHING, Convention, flushed
+from labkit.ops import ordinary, shrinking
+from labkit.ops.conventions import FLUSHING, Convention, excusing_flushes, flushed
 from labkit.ops.params import check_params
+from labkit.ops.preconditions import Preconditions
+from labkit.ops.second_look import with_second_look
+from labkit.ops.signature import Shape, Signature
 from labkit.ops.spelling import LIBRARIES, Spelling, find
 
 Args = tuple[np.ndarray, ...]
@@ -25,7 +29,16 @@ Index = tuple[int, ...]
 class Case:
     family: str
     args: Args
-    expected: Expected
+    wanted: Expected | dict[str, Expected]
+
+    @property
+    def outputs(self) -> dict[str, Expected]:
+        """By name, in the order returned. A lone output's name is empty."""
+        return self.wanted if isinstance(self.wanted, dict) else {"": self.wanted}
+
+    @property
+    def expected(self) -> Expected:
+        return next(iter(self.outputs.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +54,7 @@ class Op(ABC):
     conventions: tuple[Convention, ...] = field(default=(), kw_only=True)
     synonyms: tuple[str, ...] = field(default=(), kw_only=True)  # for "did you mean"
     blendable: bool = field(default=False, kw_only=True)  # takes alpha and beta, as in cuDNN
+    preconditions: Preconditions = field(default=Preconditions(), kw_only=True)
 
     elementwise: ClassVar[bool] = False
     native: ClassVar[bool] = False  # is handed each library's own container
@@ -53,12 +67,9 @@ class Op(ABC):
     @abstractmethod
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]: ...
 
-    @abstractmethod
-    def inputs_at(self, args: Args, index: Index) -> tuple[Any, ...]:
-        """The part of each argument that `result[index]` depends on."""
-
-    @abstractmethod
-    def _shorter(self, args: Args, index: Index) -> Iterator[Args]: ...
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature.alike(self._usual_names(self.arity), broadcasts=self.elementwise)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -88,6 +99,91 @@ class Op(ABC):
             return self.max_ulp
         return min(self.max_ulp, max(self.max_ulp / 2, 2.0))
 
+    # Calling
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype to test when the user names none."""
+        return np.dtype(np.float32)
+
+    def argument_names(self, count: int) -> list[str]:
+        names = [argument.name for argument in self.signature.arguments]
+        return names[:count] if count <= len(names) else self._usual_names(count)
+
+    def _usual_names(self, count: int) -> list[str]:
+        if self.name.endswith("_backward") and count == 2:
+            return ["dy", "x"]
+        letters = "xyz" if count == 1 or (self.elementwise and count <= 3) else ascii_lowercase
+        return list(letters[:count]) if count <= len(letters) else [f"x{n}" for n in range(count)]
+
+    def passed(self, args: Args, convert: Callable[[Any], Any] = lambda x: x) -> tuple[Any, ...]:
+        """What an implementation is called with: scalars as numbers, and arrays converted."""
+        return self.signature.passed(args, convert)
+
+    def for_candidate(self, function: Any) -> "Op":
+        """The op that judges this candidate."""
+        return self
+
+    def rounded(self, given: Sequence[Any], dtype: Any) -> Args:
+        """Private copies of the user's arguments, each in the dtype that the signature gives it."""
+        values = [as_array(value) for value in given]
+        floating = [floats.is_float(x.dtype) for x in values]
+        if self.native and (len({x.dtype for x in values}) > 1 or not any(floating)):
+            return tuple(map(np.atleast_1d, values))  # what mixed dtypes become is the question
+        kept = "" if not any(floating) else "b" if self.elementwise else "biu"
+        args = []
+        for position, (value, x) in enumerate(zip(given, values, strict=True)):
+            argument = self.signature.argument(position)
+            if argument.scalar and x.size != 1:
+                raise ArgumentError(f"{self.name}'s {argument.name} is a number, not an array.")
+            if argument.scalar:
+                x = np.asarray(value if np.ndim(value) == 0 else x).reshape(())
+            elif argument.dims:
+                x = np.atleast_1d(x)
+            index = argument.dtype is not None and np.dtype(argument.dtype).kind in "iu"
+            if index and floating[position] and not (x == np.trunc(x)).all():
+                raise ArgumentError(f"{self.name}'s {argument.name} must hold whole numbers.")
+            is_fixed_float = argument.dtype is not None and floats.is_float(argument.dtype)
+            stays = x.dtype.kind in kept and not is_fixed_float and not argument.scalar
+            args.append(x if stays else argument.cast(x, floats.dtype_of(dtype)))
+        return tuple(args)
+
+    @np.errstate(invalid="ignore")
+    def overflowed(self, given: Sequence[Any], dtype: Any) -> list[str]:
+        """The arguments in which `rounded` turns a finite value into infinity or NaN."""
+        triples = zip(
+            self.argument_names(len(given)), given, self.rounded(given, dtype), strict=True
+        )
+        return [
+            name
+            for name, before, after in triples
+            if (np.isfinite(as_array(before)) & ~np.isfinite(after)).any()
+        ]
+
+    # Preconditions
+
+    def assuming(self, multiple_of: Any = None, assume: Any = None, ftz: Any = False) -> "Op":
+        """This op for a kernel with preconditions. Its cases and their shrinking keep to them."""
+        preconditions = Preconditions.of(multiple_of, assume, ftz)
+        return replace(self, preconditions=preconditions) if preconditions.phrases else self
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return self.preconditions.phrases
+
+    @property
+    def untried(self) -> tuple[str, ...]:
+        """What the cases leave out, in words."""
+        return ()
+
+    def admits(self, args: Args) -> bool:
+        return self.preconditions.admit(self.signature, args)
+
+    def fit(self, args: Args) -> Args | None:
+        return self.preconditions.fit(self.signature, args)
+
+    # Cases
+
     def cases(self, dtype: Any, seed: int = 0, brief: bool = False) -> Iterator[Case]:
         """Inputs that find real faults. `brief` keeps the values but uses few shapes."""
         form = floats.format_of(dtype)
@@ -96,22 +192,115 @@ class Op(ABC):
                 f"{self.name} has no cases in {form.name}. "
                 f"Use one of {', '.join(floats.FLOATS)}, or pass inputs=."
             )
-        return self._cases(form, np.random.default_rng(seed), brief)
+        cases = self._unflushed._cases(form, np.random.default_rng(seed), brief)
+        return self._fitted(cases) if self.preconditions.phrases else cases
+
+    def _fitted(self, cases: Iterator[Case]) -> Iterator[Case]:
+        found = False
+        for case in cases:
+            if (args := self.fit(case.args)) is case.args:
+                outputs = self._allowing_flushes(case.outputs, case.args)
+            elif args is None:
+                continue
+            else:
+                try:
+                    outputs = self.outputs(args)
+                except ArgumentError:  # a user's reference need not take the new shape
+                    continue
+            found = True
+            yield Case(case.family, args, outputs)
+        if not found:
+            raise ArgumentError(
+                f"No case of {self.name} could be made such that {' and '.join(self.assumptions)}. "
+                "Pass inputs=, or register the op with an example that satisfies that."
+            )
+
+    def _case(self, family: str, args: Args) -> Case:
+        return Case(family, args, self.outputs(args))
+
+    def batched(self) -> "Op | None":
+        """If the cases are vectors, the same op with matrices, which a candidate may refuse."""
+        return None
+
+    def large_cases(self, dtype: Any, seed: int = 0) -> Iterator[Case]:
+        """A few cases past the usual limits of a grid, the smallest first."""
+        return iter(())
+
+    def shapes(self, dtype: Any, rows: int, length: int) -> list[tuple[Shape, np.dtype]] | None:
+        """Each argument's shape and dtype for a batch of this size. None if the op has no rows."""
+        arguments = [argument for argument in self.signature.arguments if not argument.optional]
+        if all(argument.dims == "..." for argument in arguments):
+            shapes: list[Shape] = [(rows, length)] * len(arguments)
+        elif lengths := self.signature.sized(rows, length):
+            shapes = [argument.shape(lengths) for argument in arguments]
+        else:
+            return None
+        dtypes = (np.dtype(dtype if x.dtype is None else x.dtype) for x in arguments)
+        return list(zip(shapes, dtypes, strict=True))
+
+    def ordinary(self, dtype: Any, rows: int, length: int, seed: int = 0) -> Args | None:
+        """Ordinary arguments of those `shapes`, made to fit the preconditions."""
+        form, rng = floats.format_of(dtype), np.random.default_rng(seed)
+        if all(argument.dims == "..." for argument in self.signature.arguments):
+            flat = ordinary.arguments(self.signature, {"...": rows * length}, form, rng)
+            return self.fit(tuple(x.reshape(rows, length) for x in flat))
+        if lengths := self.signature.sized(rows, length):
+            return self.fit(ordinary.arguments(self.signature, lengths, form, rng))
+        return None
+
+    def sample(self, dtype: Any) -> Args:
+        """A small call that a sound implementation takes."""
+        cases = self.cases(dtype, brief=True)
+        first = next(cases)
+        if first.family != "ordinary":
+            first = next((case for case in cases if case.family == "ordinary"), first)
+        return first.args
+
+    # Judging
+
+    def outputs(self, args: Sequence[Any]) -> dict[str, Expected]:
+        """What is expected of each output, by name. A lone output's name is empty."""
+        given = tuple(np.asarray(arg) for arg in args)
+        self._check(given)
+        with np.errstate(all="ignore"):
+            return self._allowing_flushes(self._outputs(given), given)
 
     def expect(self, args: Sequence[Any]) -> Expected:
-        arrays = tuple(np.asarray(arg) for arg in args)
-        self._check(arrays)
-        with np.errstate(all="ignore"):
-            return self._expect(arrays)
+        """What is expected of the first output."""
+        return next(iter(self.outputs(args).values()))
+
+    def _outputs(self, args: Args) -> dict[str, Expected]:
+        return {"": self._expect(args)}
 
     def _expect(self, args: Args) -> Expected:
         dtype = format_among(args).dtype
         expected = Expected.of(self.answer(args), dtype, self.ulps(dtype))
-        if not any(floats.is_subnormal(x).any() for x in args if floats.is_float(x.dtype)):
+        return self._noting_flushes(expected, args, lambda zeroed: self.answer(zeroed).value)
+
+    def _noting_flushes(
+        self, expected: Expected, args: Args, exact: Callable[..., np.ndarray]
+    ) -> Expected:
+        """Let it tell a result that comes of reading subnormal inputs as zero."""
+        dtype = expected.want.dtype
+        subnormal = (floats.is_subnormal(x).any() for x in args if floats.is_float(x.dtype))
+        if not (floats.is_float(dtype) and any(subnormal)):
             return expected
-        zeroed = flushed(args)
-        if_flushed = cache(lambda: floats.round_to(self.answer(zeroed).value, dtype))
+        if_flushed = cache(lambda: floats.round_to(exact(flushed(args)), dtype))
         return replace(expected, if_flushed=if_flushed)
+
+    @property
+    def _unflushed(self) -> "Op":
+        if not self.preconditions.ftz:
+            return self
+        return replace(self, preconditions=replace(self.preconditions, ftz=False))
+
+    def _allowing_flushes(self, outputs: dict[str, Expected], args: Args) -> dict[str, Expected]:
+        if not self.preconditions.ftz:
+            return outputs
+        return {
+            name: with_second_look(expected, partial(excusing_flushes, self._unflushed, args, name))
+            for name, expected in outputs.items()
+        }
 
     def _check(self, args: Args) -> None:
         if len(args) != self.arity:
@@ -119,18 +308,6 @@ class Op(ABC):
                 f"{self.name} takes {self.arity} array{'s' * (self.arity != 1)}, not {len(args)}. "
                 "Give each input as a tuple of that many, and keywords in params=."
             )
-
-    def shorter(self, args: Args, index: Index) -> Iterator[Args]:
-        """Smaller arguments that may still show the divergence at `index`, boldest first."""
-        was_strided = not all(arg.flags.c_contiguous for arg in args)
-        for smaller in self._shorter(args, index):
-            yield tuple(np.array(arg, order="C") for arg in smaller)
-            if was_strided:
-                yield tuple(map(shrinking.laid_out_like, smaller, args))
-
-    def simpler(self, args: Args, index: Index) -> Iterator[Args]:
-        """Arguments of the same shapes, with values that are easier to read."""
-        return shrinking.simpler(args)
 
     def convention(self, library: str, args: Args, verdict: Verdict) -> np.ndarray:
         """For each element, the library's documented convention that explains it, or ""."""
@@ -143,6 +320,60 @@ class Op(ABC):
                     explained = convention.explains(self, args, verdict)
                 names[explained & (verdict.kind != 0)] = convention.name
         return names
+
+    # Shrinking
+
+    def inputs_at(self, args: Args, index: Index) -> tuple[Any, ...]:
+        """The part of each argument that `result[index]` depends on."""
+        return args
+
+    def shorter(self, args: Args, index: Index) -> Iterator[Args]:
+        """Smaller arguments that may still show the divergence at `index`, boldest first."""
+        was_strided = not all(arg.flags.c_contiguous for arg in args)
+        size = sum(arg.size for arg in args)
+        for cut in self._shorter(args, index):
+            smaller = self.preconditions.resized(self.signature, cut)
+            if smaller is not cut and sum(arg.size for arg in smaller) >= size:
+                continue
+            layouts = [tuple(np.array(arg, order="C") for arg in smaller)]
+            if was_strided:
+                layouts.append(tuple(map(shrinking.laid_out_like, smaller, args)))
+            yield from filter(self.admits, layouts)
+
+    def _shorter(self, args: Args, index: Index) -> Iterator[Args]:
+        signature = self.signature
+        for dimension in signature.dimensions(args):
+            tied = [(position, axis) for position, axis, _ in dimension.places]
+            focus = signature.focus(dimension, index)
+            for kept in shrinking.subsets(args, tied, dimension.length, focus):
+                yield signature.taken(args, dimension, kept)
+
+    def simpler(self, args: Args, index: Index) -> Iterator[Args]:
+        """Arguments of the same shapes, with values that are easier to read."""
+        return filter(self.admits, self._simpler(args, index))
+
+    def _simpler(self, args: Args, index: Index) -> Iterator[Args]:
+        scalars = [n for n in range(len(args)) if self.signature.argument(n).scalar]
+        return shrinking.simpler(args, fixed=scalars)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A private copy of one of the user's arguments."""
+    try:
+        array = arrays.to_numpy(value)
+    except ValueError:
+        raise ArgumentError("An argument is ragged. Give rows of one length.") from None
+    if array.dtype.kind not in "biuf" and not floats.is_float(array.dtype):
+        raise ArgumentError(
+            f"An argument holds {array.dtype.name}. Pass real numbers, and the rest in params=."
+        )
+    if arrays.container_of(value) is None and array.dtype.kind in "iu":
+        return array.astype(np.float64)  # the 2 in (x, 2) is a number, not an index
+    if not array.dtype.isnative:
+        return arrays.plain(array)
+    if array.dtype == np.longdouble:
+        return array.astype(np.float64)
+    return arrays.copy_with_strides(array)
 
 
 def format_among(args: Args) -> Format:

@@ -31,6 +31,8 @@ def get(
     op: str | Op | Callable[..., Any],
     params: Mapping[str, Any] | None = None,
     example: Sequence[Any] | None = None,
+    inputs: Sequence[Sequence[Any]] | None = None,
+    dtype: Any = None,
 ) -> Op:
     """The op with this name or reference, with `params` bound.
 
@@ -47,7 +49,7 @@ def get(
         raise ArgumentError(f"{op!r} is not an op. Give its name, or a reference function.")
     if params is None and op.params:
         return op
-    params = dict(params or {})
+    params, example = dict(params or {}), inputs[0] if inputs else example
     if op.blendable and params.keys() & BLEND_DEFAULTS.keys():
         return Blended.of(op, params)
     return op.bind(params, example)

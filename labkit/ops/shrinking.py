@@ -1,7 +1,7 @@
 """Propose smaller and plainer versions of a failing input. The caller tries them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,18 @@ _FEW = 8
 
 
 def laid_out_like(values: np.ndarray, model: np.ndarray) -> np.ndarray:
-    """A copy of `values` that is contiguous, transposed or strided as `model` is."""
+    """A copy of `values` that is contiguous, transposed, padded or strided as `model` is."""
     if model.flags.c_contiguous or values.ndim == 0:
         return np.array(values, order="C")
-    return np.array(values, order="F") if model.flags.f_contiguous else strided(values)
+    if model.flags.f_contiguous:
+        return np.array(values, order="F")
+    return padded(values) if model.strides[-1] == model.itemsize else strided(values)
+
+
+def padded(x: np.ndarray) -> np.ndarray:
+    """The same values as the first half of each row of a wider array."""
+    wider = np.concatenate([x, np.full_like(x, 7)], axis=-1)
+    return np.ascontiguousarray(wider)[..., : x.shape[-1]]
 
 
 def lengths_below(length: int) -> list[int]:
@@ -33,7 +41,7 @@ def lengths_below(length: int) -> list[int]:
 def cut(args: Args, tied: Tied, focus: int | None = None) -> Iterator[Args]:
     """The arguments with parts of one shared axis removed. `focus` is a position of interest."""
     first, axis = tied[0]
-    for kept in _subsets(args[first].shape[axis], focus, _most_unusual(args, tied)):
+    for kept in subsets(args, tied, args[first].shape[axis], focus):
         smaller = list(args)
         for position, axis in tied:
             smaller[position] = np.take(smaller[position], kept, axis)
@@ -41,21 +49,24 @@ def cut(args: Args, tied: Tied, focus: int | None = None) -> Iterator[Args]:
 
 
 @np.errstate(invalid="ignore")
-def _most_unusual(args: Args, tied: Tied) -> np.ndarray:
+def _most_unusual(args: Args, tied: Tied, length: int) -> np.ndarray:
     """Positions along the axis: those with NaN or infinity first, then by falling magnitude."""
     scores = []
     for position, axis in tied:
         values = np.moveaxis(args[position], axis, 0).astype(np.float64)
         magnitude = np.where(np.isnan(values), np.inf, np.abs(values))
-        scores.append(magnitude.max(axis=tuple(range(1, values.ndim)), initial=0))
+        scores.append(magnitude.reshape(length, -1).max(axis=1, initial=0))
     return np.argsort(-np.max(scores, axis=0), kind="stable")
 
 
-def _subsets(length: int, focus: int | None, unusual: np.ndarray) -> Iterator[np.ndarray]:
-    everything = np.arange(length)
+def subsets(args: Args, tied: Tied, length: int, focus: int | None) -> Iterator[np.ndarray]:
+    """Positions to keep, out of the `length` equal parts of the tied axes."""
+    if length <= 1:
+        return
+    everything, unusual = np.arange(length), _most_unusual(args, tied, length)
     wanted = [] if focus is None else [focus]
     proposals = [np.union1d(unusual[:count], wanted).astype(int) for count in range(4)]
-    for size in (2**power for power in range(max(length - 1, 0).bit_length())):
+    for size in (2**power for power in range((length - 1).bit_length())):
         proposals += [everything[:size], everything[: size + 1], everything[-size:]]
     for size in (length >> step for step in range(1, length.bit_length())):
         starts = range(length) if length <= 2 * _FEW else (length - size, 0, (length - size) // 2)
@@ -67,10 +78,10 @@ def _subsets(length: int, focus: int | None, unusual: np.ndarray) -> Iterator[np
             yield kept
 
 
-def simpler(args: Args) -> Iterator[Args]:
+def simpler(args: Args, fixed: Container[int] = ()) -> Iterator[Args]:
     """Each proposal has fewer distinct values or a plainer one, so shrinking always ends."""
     for position, arg in enumerate(args):
-        if floats.is_float(arg.dtype):
+        if floats.is_float(arg.dtype) and position not in fixed:
             for values in _simpler_arrays(arg):
                 yield (*args[:position], laid_out_like(values, arg), *args[position + 1 :])
 
