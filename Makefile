@@ -13,7 +13,7 @@ comma := ,
 PY := $(or $(USE),$(VENV)/bin/python)
 installed = $(if $(USE),,$(VENV)/installed-$(subst $(comma),+,$(1)))
 
-.PHONY: run test lint lab notebooks gpu-check gpu-bundle bench clean
+.PHONY: run test test-lowest lint lab notebooks gpu-check gpu-bundle bench clean
 .NOTPARALLEL:
 
 run: $(call installed,$(or $(EXTRAS),base))
@@ -22,13 +22,22 @@ run: $(call installed,$(or $(EXTRAS),base))
 test: lint
 	$(PY) -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
+# The oldest release of each dependency that pyproject.toml allows, in an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	sed -nE 's/^    "([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\1==\3.*/p' pyproject.toml > $(VENV)-lowest/pins.txt
+	$(VENV)-lowest/bin/pip install --quiet --no-compile --constraint $(VENV)-lowest/pins.txt --editable ".[test]"
+	$(VENV)-lowest/bin/python -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+
 lint: $(call installed,test)
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(PY) -m mypy
+	$(PY) -c "from importlinter.cli import lint_imports_command as run; run()"
 
 lab: $(call installed,lab$(if $(EXTRAS),+$(EXTRAS)))
-	$(PY) -m jupyterlab --notebook-dir . --LabApp.default_url /lab/tree/notebooks $(ARGS)
+	$(PY) -m jupyterlab --notebook-dir . --LabApp.default_url /lab/tree/notebooks/README.md \
+		--LabApp.app_settings_dir notebooks/.lab $(ARGS)
 
 # The committed outputs show every library, so this uses the test environment.
 notebooks: $(call installed,test)
@@ -47,7 +56,7 @@ bench: $(call installed,bench)
 	set -e; for script in $(or $(ONLY),$(wildcard benchmarks/[a-z]*.py)); do $(PY) $$script; done
 
 clean:
-	rm -rf .venv labkit-results .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .venv-lowest gpu-bundle .import_linter_cache labkit-results .mypy_cache .pytest_cache .ruff_cache .hypothesis
 
 # pip is the last thing that venv installs, so a failed attempt is made again.
 $(VENV)/bin/pip:
