@@ -25,7 +25,7 @@ class Answer:
     also: tuple[tuple[Any, Any], ...] = ()  # (where, value): other results that are accepted
     any_zero: Any = False  # where a zero may have either sign
     undefined: Any = False  # where any result is accepted
-    least: Any = -np.inf  # whatever the slack, nothing below this is accepted
+    bias: Any = 0.0  # a further error that is allowed in one direction only, with its sign
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Answer":
         """The same answer with its elements rearranged by `change`."""
@@ -36,7 +36,7 @@ class Answer:
             return change(np.broadcast_to(field, np.shape(self.value)))
 
         also = tuple((moved(where), moved(value)) for where, value in self.also)
-        rest = map(moved, (self.any_zero, self.undefined, self.least))
+        rest = map(moved, (self.any_zero, self.undefined, self.bias))
         return Answer(change(np.asarray(self.value)), moved(self.slack), also, *rest)
 
 
@@ -49,6 +49,7 @@ class Verdict:
     kind: np.ndarray
     ulp: np.ndarray
     whole: Kind = Kind.OK
+    expected: "Expected | None" = None  # what judged it
 
     @property
     def ok(self) -> bool:
@@ -67,7 +68,7 @@ class Expected:
     also: tuple[np.ndarray, ...] = ()  # each equals `want` wherever there is no other choice
     any_zero: Any = False
     undefined: Any = False
-    least: Any = -np.inf
+    bias: Any = 0.0  # absolute, and signed
     # The answer when subnormal inputs are read as zero. Only a wrong result needs it worked out.
     if_flushed: Callable[[], np.ndarray] | None = None
     dtype_kinds: str = ""  # accept every dtype of these NumPy kinds, such as "iu" for an index
@@ -99,7 +100,7 @@ class Expected:
             also=also,
             any_zero=answer.any_zero,
             undefined=answer.undefined,
-            least=np.asarray(answer.least, dtype=np.float64),
+            bias=np.asarray(answer.bias, dtype=np.float64),
         )
 
     @classmethod
@@ -129,7 +130,7 @@ class Expected:
             got = round_to(got, self.want.dtype)
         got = np.asarray(got)
         if whole := self._misfit(got):
-            return Verdict(got, self.want, np.zeros(0, np.uint8), np.zeros(0), whole)
+            return Verdict(got, self.want, np.zeros(0, np.uint8), np.zeros(0), whole, self)
         if is_float(self.want.dtype):
             kind, ulp = self._classify(got, max_ulp)
         else:
@@ -141,7 +142,7 @@ class Expected:
                 accepted = accepted | same_bits(got, other) | ((got == other) & self.any_zero)
             ulp = np.where(accepted & (kind != Kind.OK), np.nan, ulp)
             kind[accepted] = Kind.OK
-        return Verdict(got, self.want, kind, ulp)
+        return Verdict(got, self.want, kind, ulp, expected=self)
 
     def _misfit(self, got: np.ndarray) -> Kind:
         kind = "f" if is_float(got.dtype) else got.dtype.kind
@@ -152,9 +153,10 @@ class Expected:
     def _classify(self, result: np.ndarray, max_ulp: float | None) -> tuple[np.ndarray, np.ndarray]:
         form = format_of(result.dtype)
         got, want = result.astype(np.float64), self.want.astype(np.float64)
-        error = np.abs(self._steps(got) - self._steps(want, past=0) - self.offset)
+        excess = self._steps(got) - self._steps(want, past=0) - self.offset
+        error = np.abs(excess)
         ulp = np.where(np.isfinite(got) & np.isfinite(want), error, np.nan)
-        within = self._within(got, want, error, max_ulp)
+        within = self._within(got, want, excess, max_ulp)
         plainly_fine = same_bits(result, self.want) | (within & (got != 0))
         if plainly_fine.all():
             return np.zeros(got.shape, np.uint8), ulp
@@ -180,15 +182,20 @@ class Expected:
             kind[(kind == Kind.INACCURATE) & (result == self.if_flushed())] = Kind.FLUSHED
         return kind, ulp
 
-    def _within(self, got: Any, want: Any, error: Any, max_ulp: float | None) -> np.ndarray:
-        budget = self.budget if max_ulp is None else max_ulp
+    def _within(self, got: Any, want: Any, excess: Any, max_ulp: float | None) -> np.ndarray:
+        error, budget, slack = np.abs(excess), self.budget, self.slack
+        if max_ulp is not None:
+            budget = max_ulp
+        elif np.any(self.bias):
+            bias = np.fmax(self.bias * np.sign(excess), 0)
+            budget, slack = budget + bias / self.unit, slack + bias
         # A correctly rounded result must also break ties the right way.
         within = (error <= budget) & (budget != CORRECTLY_ROUNDED) & np.isfinite(self.offset)
         if max_ulp is not None:
             return within
         # Around zero a float64 ULP is so small that error and budget can both overflow.
-        overflowed = np.isinf(error) & ~(np.abs(got - want) <= self.slack)
-        return within & ~overflowed & ~(got < self.least)
+        overflowed = np.isinf(error) & ~(np.abs(got - want) <= slack)
+        return within & ~overflowed
 
     def _steps(self, x: np.ndarray, past: int = 1) -> np.ndarray:
         """x in ULPs. Infinity is `past` the largest value, so that a near miss may overflow."""

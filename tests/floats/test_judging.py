@@ -63,7 +63,9 @@ def test_leeway_accepts_only_what_it_names():
     assert judge(NAN, 1, also=((True, NAN),)).ok
     assert not judge(INF, 1, also=((True, NAN),)).ok
     assert not judge(NAN, 1, slack=INF).ok
-    assert not judge(0.25, 1, slack=1.0, least=0.5).ok
+    assert judge(1.5, 1, slack=0.1, bias=0.5).ok
+    assert not judge(0.75, 1, slack=0.1, bias=0.5).ok
+    assert judge(0.75, 1, slack=0.1, bias=-0.5).ok
     assert judge(NAN, 1, undefined=True).ok
 
 

@@ -1,6 +1,6 @@
 """Variance, norms and normalisation.
 
-The budgets hold for the two-pass method and for Welford's, as Chan, Golub and LeVeque bound them
+The budgets hold for the two-pass method and for Welford's, after Chan, Golub and LeVeque's analysis
 (1983). The one-pass E[x^2] - E[x]^2 is worse by a further factor of the condition number.
 """
 
@@ -14,7 +14,7 @@ from labkit.floats import Answer, Format, Kind
 from labkit.ops.conventions import Convention, of_kind
 from labkit.ops.rowwise import Rowwise
 from labkit.ops.spelling import NO_LIBRARY, numpy_and_cupy, over_any_axes, torch_reduction
-from labkit.ops.summation import accurate, finite_part
+from labkit.ops.summation import accurate, adds_exactly, finite_part, inexact_loss
 
 _ULPS = 4.0
 _EPS = 1e-5
@@ -22,73 +22,89 @@ _NOT_FINITE = (np.inf, -np.inf, np.nan)
 
 
 @dataclass(frozen=True)
-class _Moments:
+class Moments:
     """Each row's statistics as a column, and how far a sound method may be from them."""
 
     centred: np.ndarray
     variance: np.ndarray  # NaN if the row is not finite
-    mean_error: np.ndarray
-    variance_error: np.ndarray
+    mean_error: np.ndarray  # of a sum; two passes add its square to the variance
+    running_error: np.ndarray  # of Welford's running mean, which stays among the values
+    variance_error: np.ndarray  # either way, besides that square
     overflows: np.ndarray  # the row is finite, but a sum of it or of its squared deviations is not
 
     @classmethod
-    def of(cls, form: Format, x: np.ndarray) -> "_Moments":
+    def of(cls, form: Format, x: np.ndarray) -> "Moments":
         accumulator, count, terms = form.accumulator, x.shape[-1], finite_part(x)
         if count == 0:
             raise ValueError("an empty row has no mean")
         mean = accurate(terms)[:, None] / count
         centred = terms - mean
         centred -= centred.mean(axis=-1, keepdims=True)
-        variance = np.square(centred).mean(axis=-1, keepdims=True)
-        growth = (count + 2) * accumulator.unit_roundoff
+        squares = np.square(centred)
+        variance = squares.mean(axis=-1, keepdims=True)
         size = np.abs(terms).mean(axis=-1, keepdims=True)
-        mean_error = growth * size + count * accumulator.smallest_subnormal
-        welford = growth * np.sqrt(variance) * (np.sqrt(variance) + np.abs(mean))
-        error = welford + mean_error**2 + count * accumulator.smallest_subnormal
+        grain, tiny = accumulator.unit_roundoff * size, count * accumulator.smallest_subnormal
+        lost = inexact_loss(form, terms, rescaled=True)[:, None] / count
+        running_error = np.minimum(lost, np.ptp(terms, axis=-1, keepdims=True)) + 3 * grain + tiny
+        exact = adds_exactly(form, terms)[:, None]
+        mean_error = np.where(exact, running_error, lost + 3 * grain + tiny)
+        error = inexact_loss(form, squares, rescaled=True)[:, None] / count + tiny
+        error += np.sqrt(variance) * running_error + 3 * accumulator.unit_roundoff * variance
         # Welford's method squares the gap between two values, up to twice a deviation.
-        largest = count * np.maximum(4 * (variance + error), size * (1 + growth))
+        largest = count * np.maximum(4 * (variance + error + mean_error**2), size + mean_error)
         # Merging with an empty part, whose mean is 0, squares the mean itself.
         largest = np.maximum(largest, count * np.square(mean))
         finite = np.isfinite(x).all(axis=-1, keepdims=True)
         overflows = finite & (largest > accumulator.max)
-        return cls(centred, np.where(finite, variance, np.nan), mean_error, error, overflows)
+        # No method falls far short, unless the spread is lost in the mean's last bits.
+        resolved = (variance > (16 * grain) ** 2) & (variance > accumulator.smallest_normal)
+        error = np.where(resolved, np.minimum(error, variance / 2), error)
+        variance = np.where(finite, variance, np.nan)
+        return cls(centred, variance, mean_error, running_error, error, overflows)
+
+    @property
+    def excess(self) -> np.ndarray:
+        """What a wrong mean adds to the variance."""
+        return self.mean_error**2 + 2 * np.sqrt(self.variance) * self.running_error
 
 
 def _var(form: Format, x: np.ndarray, correction: float) -> Answer:
-    moments, count = _Moments.of(form, x), x.shape[-1]
+    moments, count = Moments.of(form, x), x.shape[-1]
     scale = np.divide(x.dtype.type(count), max(count - correction, 0))
     only_infinite = np.isinf(x).any(axis=-1, keepdims=True) & ~np.isnan(x).any(-1, keepdims=True)
-    also = ((only_infinite, np.inf), *((moments.overflows, end) for end in _NOT_FINITE))
-    value, slack = moments.variance * scale, moments.variance_error * scale
-    # On long rows the slack can pass the variance itself, since a serial mean is that far out. But
-    # a wrong mean only adds to the variance, unless the spread is lost in the mean's last bits.
-    grain = form.accumulator.unit_roundoff * np.abs(finite_part(x)).mean(axis=-1, keepdims=True)
-    resolved = (value > (16 * grain) ** 2) & (value > form.smallest_normal)
-    least = np.where(resolved, np.minimum(value / 2, form.max / 2), -np.inf)
-    answer = Answer(value, slack, also, any_zero=True, undefined=count <= correction, least=least)
+    answer = Answer(
+        moments.variance * scale,
+        moments.variance_error * scale,
+        ((only_infinite, np.inf), *((moments.overflows, end) for end in _NOT_FINITE)),
+        any_zero=True,
+        undefined=count <= correction,
+        bias=moments.excess * scale,
+    )
     return answer.map(lambda column: column[:, 0])
 
 
 def _std(form: Format, x: np.ndarray, correction: float) -> Answer:
     variance = _var(form, x, correction)
     value = np.sqrt(variance.value)
-    slack = np.fmin(variance.slack / value, np.sqrt(variance.slack))
-    return replace(variance, value=value, slack=slack, least=np.sqrt(np.maximum(variance.least, 0)))
+    slack, bias = (np.fmin(e / value, np.sqrt(e)) for e in (variance.slack, variance.bias))
+    return replace(variance, value=value, slack=slack, bias=bias)
 
 
 def _layer_norm(form: Format, x: np.ndarray, eps: float) -> Answer:
-    moments = _Moments.of(form, x)
+    moments = Moments.of(form, x)
     spread = moments.variance + eps
     value = moments.centred / np.sqrt(spread)
-    # Only Welford's method can fall short of the variance, and never by the mean's error.
-    shortfall = np.minimum((moments.variance_error - moments.mean_error**2) / spread, 0.99)
-    drift = np.maximum(moments.variance_error / spread, 1 / np.sqrt(1 - shortfall) - 1)
     rounding = 8 * form.accumulator.unit_roundoff
-    shift = (moments.mean_error + rounding * np.abs(x)) / np.sqrt(spread)
-    slack = shift * (1 + np.minimum(drift, 9)) + np.abs(value) * (np.minimum(drift, 9) + rounding)
+    larger = 1 / np.sqrt(1 - np.minimum(moments.variance_error / spread, 0.99)) - 1
+    smaller = 1 - 1 / np.sqrt(1 + (moments.variance_error + moments.excess) / spread)
+    # The second pass divides by a spread that includes the error of the first.
+    shift = np.minimum(moments.mean_error, moments.running_error + np.sqrt(spread))
+    shift = (shift + rounding * np.abs(x)) / np.sqrt(spread)
+    slack = shift * (1 + larger) + np.abs(value) * (larger + rounding)
     # With eps = 0 a constant row is 0 / 0, or not, according to how its mean rounds.
     undefined = moments.overflows | (spread <= form.accumulator.smallest_normal)
-    return Answer(value, slack, any_zero=True, undefined=undefined)
+    bias = -value * np.maximum(smaller - larger, 0)
+    return Answer(value, slack, any_zero=True, undefined=undefined, bias=bias)
 
 
 def _vector_norm(form: Format, x: np.ndarray, ord: float) -> Answer:
@@ -99,9 +115,12 @@ def _vector_norm(form: Format, x: np.ndarray, ord: float) -> Answer:
     largest = size.max(axis=-1, initial=0)
     scaled = size / np.where(largest > 0, largest, 1)[:, None]
     powers = np.square(scaled) if ord == 2 else scaled**ord
-    norm = largest * powers.sum(axis=-1) ** (1 / x.dtype.type(ord))
+    total = powers.sum(axis=-1)
+    norm = largest * total ** (1 / x.dtype.type(ord))
     nan, inf = np.isnan(x).any(axis=-1), np.isinf(x).any(axis=-1)
-    slack = x.shape[-1] * (form.accumulator.unit_roundoff * norm + form.smallest_subnormal)
+    lost = inexact_loss(form, powers, rescaled=True) / np.maximum(total, 1) / ord
+    slack = (lost + 4 * form.accumulator.unit_roundoff) * norm
+    slack += x.shape[-1] * form.accumulator.smallest_subnormal
     value = np.select([nan, inf], [np.nan, np.inf], norm)
     return Answer(value, slack, ((nan & inf, np.inf),), any_zero=True)  # hypot(inf, NaN) is inf
 

@@ -14,14 +14,29 @@ from labkit.ops.spelling import (
     in_scipy,
     torch_reduction,
 )
-from labkit.ops.summation import finite_part
+from labkit.ops.summation import SCATTER, SHORT_ROW, finite_part, in_parts, loss
 
 _ULPS = 4.0
 _VANISHED = 800.0  # exp(-800) is zero in float64
 
 
+def _rescalings(weights: np.ndarray) -> np.ndarray:
+    """The roundings that the online form adds, as a column: it rescales its sum at each new peak.
+
+    They add up only along a steady rise, from either end, and count by the share then summed.
+    """
+    if weights.shape[-1] <= SHORT_ROW:
+        return np.count_nonzero(weights, axis=-1, keepdims=True)
+    weights = weights.astype(np.float64, copy=False)
+    rises = in_parts(np.sign(np.diff(weights, prepend=weights[:, :1])))
+    shares = in_parts(weights)
+    shares /= shares.sum(axis=-1, keepdims=True)
+    upto = np.cumsum(shares, axis=-1)
+    return 2 * np.maximum(rises * upto, -rises * (1 - upto + shares)).sum(axis=-1, keepdims=True)
+
+
 @dataclass(frozen=True)
-class _Shifted:
+class Shifted:
     """Rows with their maximum taken out. Where that is infinite, the fields hold the limit."""
 
     peak: np.ndarray
@@ -31,7 +46,7 @@ class _Shifted:
     sum_error: np.ndarray  # relative
 
     @classmethod
-    def of(cls, form: Format, x: np.ndarray) -> "_Shifted":
+    def of(cls, form: Format, x: np.ndarray) -> "Shifted":
         peak = x.max(axis=-1, keepdims=True, initial=-np.inf)
         top = x == peak
         gaps = np.where(top, 0, x - peak)
@@ -39,9 +54,12 @@ class _Shifted:
         rest = np.where(top, 0, weights).sum(axis=-1, keepdims=True) + (
             top.sum(axis=-1, keepdims=True) - 1
         )
-        # Each term is added once, and in the online form may rescale the sum as well.
-        terms = (x != -np.inf).sum(axis=-1, keepdims=True)
-        return cls(peak, gaps, weights, rest, (2 * terms + 8) * form.accumulator.unit_roundoff)
+        terms = finite_part(weights)
+        adding = loss(form, terms, rescaled=True)[:, None] / (1 + rest)
+        # A weight is as uncertain as its gap is large, and the sum has its share of that.
+        moved = 4 * np.vecdot(terms, np.fmin(-gaps, _VANISHED))[:, None] / (1 + rest)
+        roundings = 8 + moved + _rescalings(terms)
+        return cls(peak, gaps, weights, rest, adding + roundings * form.accumulator.unit_roundoff)
 
     @property
     def masked(self) -> np.ndarray:
@@ -61,7 +79,7 @@ class _Shifted:
 
 
 def _softmax(form: Format, x: np.ndarray) -> Answer:
-    rows = _Shifted.of(form, x)
+    rows = Shifted.of(form, x)
     value = rows.weights / (1 + rows.rest)
     # Fast exponentials flush their subnormal results, which no probability can feel.
     slack = value * rows.relative_error(form) + (x != -np.inf) * form.accumulator.smallest_normal
@@ -70,7 +88,7 @@ def _softmax(form: Format, x: np.ndarray) -> Answer:
 
 
 def _log_softmax(form: Format, x: np.ndarray) -> Answer:
-    rows = _Shifted.of(form, x)
+    rows = Shifted.of(form, x)
     value = rows.gaps - np.log1p(rows.rest)
     # x - logsumexp(x) rounds at the size of the peak.
     size = np.abs(rows.peak) + 4 * np.log1p(rows.rest)
@@ -79,22 +97,40 @@ def _log_softmax(form: Format, x: np.ndarray) -> Answer:
     return Answer(rows.unless_infinite(value), slack, also, any_zero=True)
 
 
+def _chain_loss(form: Format, x: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """What a chain of logaddexp has lost by each step, for it rounds at the size of its result."""
+    chain = np.logaddexp.accumulate(x.astype(form.accumulator.dtype), axis=-1)
+    # An early error fades as the sum grows, but another formula may still be carrying it.
+    return 2 * np.maximum.accumulate(np.abs(finite_part(chain - exact)), axis=-1)
+
+
+def _chain_scatter(form: Format, steps: Any, value: np.ndarray) -> np.ndarray:
+    size = 1 + np.log(steps + 1) / 2 + np.abs(value)
+    return np.minimum(steps + 4, SCATTER * np.sqrt(steps)) * form.accumulator.unit_roundoff * size
+
+
 def _logsumexp(form: Format, x: np.ndarray) -> Answer:
-    rows = _Shifted.of(form, x)
+    rows = Shifted.of(form, x)
     excess = np.log1p(rows.rest)
-    # A chain of logaddexp rounds at the size of the result at every step.
-    slack = rows.sum_error * (1 + excess + np.abs(rows.peak) / 2)
-    slack = np.minimum(slack, rows.sum_error + 2 * excess) + rows.log_error(form)
     value = np.where(rows.masked, -np.inf, rows.peak + excess)
+    chained = _chain_scatter(form, (x != -np.inf).sum(axis=-1, keepdims=True), value)
+    if x.shape[-1] > SHORT_ROW:
+        narrow = x.astype(form.accumulator.dtype)
+        ends = np.stack([np.logaddexp.reduce(order, -1) for order in (narrow, narrow[:, ::-1])], -1)
+        chained += 2 * np.abs(finite_part(ends - value)).max(axis=-1, keepdims=True)
+    slack = rows.sum_error + np.minimum(chained, 2 * excess) + rows.log_error(form)
     return Answer(value, slack, any_zero=True).map(lambda column: column[:, 0])
 
 
 def _logcumsumexp(form: Format, x: np.ndarray) -> Answer:
     value = np.logaddexp.accumulate(x, axis=-1)
-    steps = 2 * np.arange(1, x.shape[-1] + 1) + 8
-    size = 1 + np.log(steps) + np.abs(value) / 2
-    slack = np.minimum(steps * form.accumulator.unit_roundoff * size, 2 * np.log(steps))
-    return Answer(value, slack, any_zero=True)
+    steps = np.arange(1, x.shape[-1] + 1)
+    slack = _chain_scatter(form, steps, value) + _chain_loss(form, x, value)
+    # Or it is the log of a running sum of weights, which loses no more early on than in all.
+    summing = np.fmin(
+        Shifted.of(form, x).sum_error, (2 * steps + 8) * form.accumulator.unit_roundoff
+    )
+    return Answer(value, np.minimum(slack + summing, 2 * np.log(2 * steps + 8)), any_zero=True)
 
 
 def _backward_answer(form: Format, value: Any, slack: Any, dy: Any, x: Any) -> Answer:
@@ -107,21 +143,22 @@ def _backward_answer(form: Format, value: Any, slack: Any, dy: Any, x: Any) -> A
 
 def _softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
     """Libraries work from the forward output, which was rounded to the dtype."""
-    rows = _Shifted.of(form, x)
+    rows = Shifted.of(form, x)
     y = rows.unless_infinite(rows.weights / (1 + rows.rest))
     error = rows.relative_error(form) + 4 * form.unit_roundoff
+    own = error - rows.sum_error  # what the outputs do not have in common
     inner = (dy * y).sum(axis=-1, keepdims=True)
-    inner_error = (np.abs(dy) * (y * 2 * error + form.smallest_subnormal)).sum(-1, keepdims=True)
+    inner_error = (np.abs(dy) * (y * own + form.smallest_subnormal)).sum(-1, keepdims=True)
+    inner_error += rows.sum_error * np.abs(inner) + loss(form, finite_part(dy * y), True)[:, None]
     slack = y * (inner_error + error * (np.abs(dy) + np.abs(inner)))
     return _backward_answer(form, y * (dy - inner), slack, dy, x)
 
 
 def _log_softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
-    rows = _Shifted.of(form, x)
+    rows = Shifted.of(form, x)
     y = rows.unless_infinite(rows.weights / (1 + rows.rest))
     stored = 4 * form.unit_roundoff * (1 + np.fmin(np.log1p(rows.rest) - rows.gaps, _VANISHED))
-    total, size = dy.sum(axis=-1, keepdims=True), np.abs(dy).sum(axis=-1, keepdims=True)
-    summing = x.shape[-1] * form.accumulator.unit_roundoff * size
+    total, summing = dy.sum(axis=-1, keepdims=True), loss(form, finite_part(dy))[:, None]
     slack = y * (summing + np.abs(total) * np.expm1(rows.relative_error(form) + stored))
     return _backward_answer(form, dy - y * total, slack, dy, x)
 
