@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Expected, Format, Kind
 from labkit.ops import shrinking
-from labkit.ops.cases import rows
+from labkit.ops.cases import accumulating, rows
+from labkit.ops.cases.values import ordinary
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
 from labkit.ops.params import axes_of
 
@@ -26,6 +27,7 @@ class Rowwise(Op):
     reference: Callable[..., Answer]
     reduces: bool = field(default=False, kw_only=True)
     indices: bool = field(default=False, kw_only=True)  # the result is a position in the row
+    in_batches: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         layout = {"axis": None, "keepdims": False} if self.reduces else {"axis": -1}
@@ -85,16 +87,34 @@ class Rowwise(Op):
         expected = Expected.of(self.answer(args), np.int64)
         return replace(expected, dtype_kinds="iu", mismatch=Kind.WRONG_INDEX)
 
+    def batched(self) -> Op | None:
+        """The same op, called the same way, on matrices. None if its cases are matrices already."""
+        if self.in_batches or "axis" in self.params:
+            return None
+        return replace(self, defaults={**self.defaults, "axis": -1}, in_batches=True)
+
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
-        axis = self.params.get("axis")
+        axis = -1 if self.in_batches else self.params.get("axis")
         by_row = replace(self, params={**self.params, "axis": -1})
-        for families, x in rows.batches(form, rng, brief, many=axis is not None):
-            # A gradient's first argument is dy; the row that matters is the last.
-            batch = (*(rows.companion(x, rng) for _ in range(self.arity - 1)), x)
+        if self.in_batches:
+            args = tuple(ordinary(form, (3, 40), rng) for _ in range(self.arity))
+            yield Case("ordinary", args, self.expect(args))
+        for families, batch in self._batches(form, rng, brief, many=axis is not None):
             # Single rows share one run of the reference.
             together = by_row.expect(batch) if axis is None else None
             for row, (family, args) in enumerate(rows.laid_out(families, batch, axis)):
                 yield Case(family, args, together.take(row) if together else self.expect(args))
+
+    def _batches(
+        self, form: Format, rng: np.random.Generator, brief: bool, many: bool
+    ) -> Iterator[tuple[list[str], Args]]:
+        # A gradient's first argument is dy; the row that matters is the last.
+        for families, x in rows.batches(form, rng, brief, many):
+            yield families, (*(rows.companion(x, rng) for _ in range(self.arity - 1)), x)
+        if self.arity == 1:
+            yield from ((families, (x,)) for families, x in rows.later_batches(form, rng, brief))
+        elif not brief:
+            yield accumulating.gradients(form, rng)
 
     def _focus(self, ndim: int, index: Index) -> list[int | None]:
         """The position along each axis of the input that a result's index stands for."""

@@ -1,7 +1,7 @@
 """Sums that survive cancellation, and what real orders of addition may give in their place.
 
 The orders are those that do not look at the values: serial from either end, in blocks, strided,
-pairwise, and shuffled as by atomics. All that tells them apart is how large their partial sums grow.
+pairwise, and shuffled as by atomics. They differ in how large their partial sums grow.
 """
 
 from collections.abc import Callable, Iterator
@@ -116,8 +116,8 @@ def in_parts(rows: np.ndarray) -> np.ndarray:
 def _drift(rows: np.ndarray, coarsest: np.ndarray, rescaled: bool) -> np.ndarray:
     """The errors that add up, as those of equal terms do.
 
-    Adding a term to a larger sum rounds it to that sum's spacing, whatever the order. So round every
-    term to the spacings that the sums reach, and see what is lost; then the sums of blocks likewise.
+    Adding a term to a larger sum rounds it to that sum's spacing, whatever the order. So round
+    every term to the spacings that the sums reach and see what is lost, then the sums of blocks.
     """
     drift, enough = np.zeros(len(rows)), max(np.sqrt(rows.shape[-1]), SHORT_ROW)
     while rows.shape[-1] > enough:

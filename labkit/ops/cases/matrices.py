@@ -7,6 +7,7 @@ import numpy as np
 
 from labkit import floats
 from labkit.floats import Format
+from labkit.ops.cases import accumulating
 from labkit.ops.cases.layout import strided
 
 Pairs = Iterator[tuple[str, np.ndarray, np.ndarray]]
@@ -31,6 +32,11 @@ def operands(form: Format, rng: np.random.Generator, brief: bool) -> Pairs:
             if family == "ordinary" and shape in _BRIEF:
                 yield "transposed", np.asfortranarray(a), np.asfortranarray(b)
                 yield "strided", strided(a), strided(b)
+    # Cases are only ever added here, at the end: known-divergence files count on the earlier ones.
+    for length in (64,) if brief else (64, 4096):
+        family, row = next(accumulating.absorbing(form, length, rng))
+        a, b = np.stack([row, rng.permutation(row)]), np.ones((length, 2))
+        yield family, floats.round_to(a, form.dtype), floats.round_to(b, form.dtype)
 
 
 def _of_shape(form: Format, shape: tuple[int, int, int], rng: np.random.Generator) -> Pairs:

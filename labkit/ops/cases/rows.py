@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit import floats
 from labkit.floats import Format
-from labkit.ops.cases import values
+from labkit.ops.cases import accumulating, values
 from labkit.ops.cases.layout import LENGTHS, MORE_LENGTHS, SHORT, along_axes, strided
 from labkit.ops.params import axes_of
 
@@ -33,6 +33,16 @@ def batches(
     if many and not brief:
         for shape in ((1, 1), (1, 17), (SHORT, 3), (257, 33)):
             yield ["ordinary"] * shape[0], values.ordinary(form, shape, rng)
+
+
+def later_batches(
+    form: Format, rng: np.random.Generator, brief: bool
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """More of the same, to follow all the others: known-divergence files count on those."""
+    longest = (accumulating.LONG,) * (form.bits == 16 and not brief)
+    for length in (4097,) if brief else (64, 4097, *longest):
+        families, rows = zip(*accumulating.absorbing(form, length, rng), strict=True)
+        yield list(families), floats.round_to(np.array(rows), form.dtype)
 
 
 def laid_out(

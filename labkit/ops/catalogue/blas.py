@@ -1,7 +1,7 @@
 """Matrix products, and the BLAS routines that scale by alpha and beta."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,41 +15,33 @@ from labkit.ops.cases.layout import split
 from labkit.ops.catalogue.activations import SCALED_ULPS
 from labkit.ops.elementwise import Elementwise, either_zero
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
+from labkit.ops.products import TF32_DROPS, fits_tf32, multiplied, rounding_of_factors
 from labkit.ops.shrinking import Tied, cut
-from labkit.ops.spelling import NO_LIBRARY, Spelling, numpy_and_cupy
-from labkit.ops.summation import any_order, finite_part
+from labkit.ops.spelling import NO_LIBRARY, Spelling, everywhere, numpy_and_cupy
+from labkit.ops.summation import finite_part
 
 
-def _pairs(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """For each result, how many of its terms have both factors marked."""
-    return left.astype(np.float32) @ right.astype(np.float32)
+def _in_tf32(form: Format, a: np.ndarray, b: np.ndarray, scaled: bool) -> Answer:
+    """Float32 operands may be rounded or cut to ten fraction bits."""
+    product = multiplied(form, a, b, scaled)
+    if form.bits != 32 or (fits_tf32(finite_part(a)) and fits_tf32(finite_part(b))):
+        return product
+    step = 2.0**TF32_DROPS * form.smallest_subnormal
+    left, right = np.abs(finite_part(a)), np.abs(finite_part(b))
+    rounding = rounding_of_factors(2.0 ** (TF32_DROPS + 2) * form.unit_roundoff, a, b)
+    slack = product.slack + rounding + step * (np.sign(left) @ right + left @ np.sign(right))
+    # The largest values round to infinity, and the smallest to a zero that infinity turns to NaN.
+    rows, columns = ((x > 0.999 * form.max) | ((x > 0) & (x < step)) for x in (left, right))
+    extreme = rows.any(axis=-1, keepdims=True) | columns.any(axis=-2, keepdims=True)
+    also = (*product.also, *((extreme, end) for end in (np.inf, -np.inf, np.nan)))
+    bias = -a.shape[-1] * form.unit_roundoff * product.value
+    return replace(product, slack=slack, also=also, bias=bias)
 
 
-def _non_finite_terms(a: np.ndarray, b: np.ndarray) -> tuple[Any, Any, Any]:
-    """Which sums hold a NaN, +inf and -inf. Counting keeps the answer from resting on a BLAS."""
-    if np.isfinite(a).all() and np.isfinite(b).all():
-        return np.False_, np.False_, np.False_
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    nan = _pairs(np.isnan(a), np.ones_like(b)) + _pairs(np.ones_like(a), np.isnan(b))
-    nan += _pairs(np.isinf(a), b == 0) + _pairs(a == 0, np.isinf(b))
-
-    def rising(a: np.ndarray) -> np.ndarray:
-        from_a = _pairs(a == np.inf, b > 0) + _pairs(a == -np.inf, b < 0)
-        return from_a + _pairs(a > 0, b == np.inf) + _pairs(a < 0, b == -np.inf) > 0
-
-    return nan > 0, rising(a), rising(-a)
-
-
-def _product(form: Format, a: np.ndarray, b: np.ndarray) -> Answer:
-    """Any order of addition, fused or not, with products and sums in float32 or better."""
-    accumulator, left, right = form.accumulator, finite_part(a), finite_part(b)
-    size, terms = np.abs(left) @ np.abs(right), _pairs(left != 0, right != 0).astype(a.dtype)
-    error = terms * (accumulator.unit_roundoff * size + accumulator.smallest_subnormal)
-    if (left == np.rint(left)).all() and (right == np.rint(right)).all():
-        error = np.where(size <= 2.0**accumulator.precision, 0, error)
-    total = left @ right
-    reach = ((size + total) / 2 + error, (size - total) / 2 + error)
-    return any_order(form, total, error, reach, *_non_finite_terms(a, b))
+def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    if not a or not b or a[-1] != b[-2:][0]:
+        raise ValueError("the inner lengths differ")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +49,7 @@ class _Product(Op):
     """a @ b, and with a third argument alpha * (a @ b) + beta * c."""
 
     vector: bool = field(default=False, kw_only=True)  # b is a vector, as in gemv
+    product: Callable[..., Answer] = field(default=multiplied, kw_only=True)
 
     @property
     def blends(self) -> bool:
@@ -65,7 +58,7 @@ class _Product(Op):
     def _check(self, args: Args) -> None:
         super()._check(args)
         try:
-            shape = _pairs(*(np.zeros_like(arg, bool) for arg in args[:2])).shape
+            shape = _product_shape(args[0].shape, args[1].shape)
         except ValueError:
             shape = None
         if shape is None or any(old.shape != shape for old in args[2:]):
@@ -76,32 +69,37 @@ class _Product(Op):
 
     def answer(self, args: Args) -> Answer:
         form, (a, b, *old) = format_among(args), widened(args)
-        product = _product(form, a, b)
+        shape = _product_shape(a.shape, b.shape)
+        a, b = np.atleast_2d(a), b[:, None] if b.ndim == 1 else b
+        alpha, beta = self.settings.get("alpha", 1), self.settings.get("beta", 0)
+        inexact = abs(math.frexp(alpha)[0]) != 0.5  # then integers no longer add exactly
+        product = self.product(form, a, b, inexact)
+        if alpha != 1:  # it may have scaled an operand first
+            left, right = np.abs(finite_part(a)), np.abs(finite_part(b))
+            lost = left.sum(axis=-1, keepdims=True) + right.sum(axis=-2, keepdims=True)
+            slack = product.slack + lost * form.smallest_subnormal / (abs(alpha) or 1)
+            slack = slack + inexact * rounding_of_factors(form.unit_roundoff, a, b)
+            largest = np.maximum(left @ right, max(left.max(initial=0), right.max(initial=0)))
+            product = replace(product, slack=slack, undefined=abs(alpha) * largest > form.max)
+        product = product.map(lambda x: x.reshape(shape))
         if not self.blends:
             return product
-        alpha, beta = self.settings["alpha"], self.settings["beta"]
-        if alpha != 1:  # it may have scaled an operand first
-            size = np.abs(finite_part(a)) @ np.abs(finite_part(b))
-            lost = form.smallest_subnormal * (
-                np.ones_like(a) @ np.abs(b) + np.abs(a) @ np.ones_like(b)
-            )
-            inexact = abs(math.frexp(alpha)[0]) != 0.5  # then integers no longer add exactly
-            growth = form.unit_roundoff + a.shape[-1] * form.accumulator.unit_roundoff
-            slack = product.slack + inexact * growth * size + lost / (abs(alpha) or 1)
-            largest = np.maximum(size, max(np.abs(finite_part(x)).max(initial=0) for x in (a, b)))
-            product = replace(product, slack=slack, undefined=abs(alpha) * largest > form.max)
         if beta != 0:  # the old output may be the first term of the sum
-            carried = a.shape[-1] * form.accumulator.unit_roundoff * np.abs(beta * old[0])
+            carried = (a.shape[-1] + 4) * form.accumulator.unit_roundoff * np.abs(beta * old[0])
             product = replace(product, slack=product.slack + carried / (abs(alpha) or 1))
         return blend(form, product, self.max_ulp, old[0], alpha, beta)
 
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
         for family, a, b in matrices.operands(form, rng, brief):
-            args: Args = (a, b[:, 0].copy() if self.vector else b)
-            if self.blends:
-                shape = a.shape[:1] + args[1].shape[1:]
-                args = (*args, old_outputs(form, shape, self.settings["beta"], rng))
+            args = self._arguments(a, b, rng)
             yield Case(family, args, self.expect(args))
+
+    def _arguments(self, a: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> Args:
+        args = (a, b[:, 0].copy() if self.vector else b)
+        if not self.blends:
+            return args
+        shape = a.shape[:1] + args[1].shape[1:]
+        return (*args, old_outputs(format_among(args), shape, self.settings["beta"], rng))
 
     def inputs_at(self, args: Args, index: Index) -> tuple[Any, ...]:
         a, b, *old = args
@@ -149,6 +147,7 @@ def _scale(library: Any, x: Any, alpha: float = 1.0) -> Any:
 
 OPS = (
     _Product("matmul", arity=2, synonyms=("mm", "dot")),
+    _Product("matmul_tf32", arity=2, product=_in_tf32, spellings=everywhere("matmul")),
     _Product(
         "gemm",
         arity=3,

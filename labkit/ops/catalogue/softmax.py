@@ -133,12 +133,16 @@ def _logcumsumexp(form: Format, x: np.ndarray) -> Answer:
     return Answer(value, np.minimum(slack + summing, 2 * np.log(2 * steps + 8)), any_zero=True)
 
 
-def _backward_answer(form: Format, value: Any, slack: Any, dy: Any, x: Any) -> Answer:
-    """Rows that are masked or hold an infinity have no agreed gradient."""
+def _backward_answer(form: Format, value: Any, slack: Any, factor: Any, dy: Any, x: Any) -> Answer:
+    """`factor` multiplies each probability, which may have underflowed.
+
+    Rows that are masked or hold an infinity have no agreed gradient.
+    """
     undefined = np.isinf(x.max(axis=-1, keepdims=True)) | np.isinf(dy).any(axis=-1, keepdims=True)
     size = np.abs(finite_part(dy)).sum(axis=-1, keepdims=True)
-    underflow = (size + 2) * form.smallest_subnormal + size * form.accumulator.smallest_normal
-    return Answer(value, slack + underflow, any_zero=True, undefined=undefined | (size > form.max))
+    overflows = (size > form.accumulator.max) | (factor > form.max)
+    underflow = (factor + 2) * form.smallest_subnormal + size * form.accumulator.smallest_normal
+    return Answer(value, slack + underflow, any_zero=True, undefined=undefined | overflows)
 
 
 def _softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
@@ -151,7 +155,7 @@ def _softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
     inner_error = (np.abs(dy) * (y * own + form.smallest_subnormal)).sum(-1, keepdims=True)
     inner_error += rows.sum_error * np.abs(inner) + loss(form, finite_part(dy * y), True)[:, None]
     slack = y * (inner_error + error * (np.abs(dy) + np.abs(inner)))
-    return _backward_answer(form, y * (dy - inner), slack, dy, x)
+    return _backward_answer(form, y * (dy - inner), slack, np.abs(dy) + np.abs(inner), dy, x)
 
 
 def _log_softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
@@ -160,7 +164,7 @@ def _log_softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer
     stored = 4 * form.unit_roundoff * (1 + np.fmin(np.log1p(rows.rest) - rows.gaps, _VANISHED))
     total, summing = dy.sum(axis=-1, keepdims=True), loss(form, finite_part(dy))[:, None]
     slack = y * (summing + np.abs(total) * np.expm1(rows.relative_error(form) + stored))
-    return _backward_answer(form, dy - y * total, slack, dy, x)
+    return _backward_answer(form, dy - y * total, slack, np.abs(total), dy, x)
 
 
 def _in_torch(name: str) -> Spelling:

@@ -67,7 +67,7 @@ def _products_in_real_orders(x: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _product_growth(form: Format, x: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """The relative error. Factors near 1 round the same way again and again, so orders are tried."""
+    """The relative error. Factors near 1 may all round one way, so real orders are tried."""
     accumulator = form.accumulator
     roundings = np.count_nonzero(np.abs(np.frexp(x)[0]) != 0.5, axis=-1)
     worst = roundings * accumulator.unit_roundoff

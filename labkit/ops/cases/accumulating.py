@@ -1,0 +1,64 @@
+"""Rows that show a sum kept in a half type, and operands that fit where their sum does not."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from labkit import floats
+from labkit.floats import Format
+
+Rows = Iterator[tuple[str, np.ndarray]]
+
+LONG = 65536  # gives 64 terms to each of a full block's threads
+_BLOCK = 1024
+
+
+def absorbing(form: Format, length: int, rng: np.random.Generator) -> Rows:
+    """Rows whose small terms vanish beside their large ones, unless the sum has more bits."""
+    big = 2.0 ** min(form.precision, 11)
+    signs = np.resize([big, -big], length // 4 * 2)
+    mixed = np.concatenate([signs, np.ones(length - signs.size)])
+    yield "ones among large values that cancel", rng.permutation(mixed)
+    if length < _BLOCK:
+        return
+    yield "factors near one", np.exp(rng.standard_normal(length) / math.sqrt(length))
+    if length < LONG:
+        return
+    signs = np.resize([1, -1], length)
+    for terms in lopsided(form, length):
+        yield "small squares after large ones", rng.permutation(signs) * np.sqrt(terms)
+        yield "small weights after large ones", np.log(terms / terms.sum())
+
+
+def lopsided(form: Format, length: int) -> Iterator[np.ndarray]:
+    """Positive terms: a large one for each thread, then only those that it absorbs."""
+    small, place = 0.96 * 2.0 ** -min(form.precision, 11), np.arange(length)
+    yield np.where(place < _BLOCK, 1, small)
+    # The same for threads that load eight values at once, or that each take a stretch of the row.
+    yield np.where((place < 8 * _BLOCK) & (place % 8 == 0), 1, small)
+    yield np.where(place % (length // _BLOCK) == 0, 1, small)
+
+
+def gradients(
+    form: Format, rng: np.random.Generator
+) -> tuple[list[str], tuple[np.ndarray, np.ndarray]]:
+    """The family of each row, and matrices of dy and x in which it is dy that is summed."""
+    length = LONG if form.bits == 16 else 4 * _BLOCK
+    family, cancelling = next(absorbing(form, length, rng))
+    dy = floats.round_to([cancelling, *(1024 * row for row in lopsided(form, length))], form.dtype)
+    return [family, *["small gradients after large ones"] * (len(dy) - 1)], (dy, np.zeros_like(dy))
+
+
+def overflowing_together(
+    form: Format, rng: np.random.Generator, count: int
+) -> Iterator[tuple[str, tuple[np.ndarray, ...]]]:
+    """`count` matrices whose values fit the format, while their sums or differences do not."""
+    for length in (1, 8, 257, 1024):
+        shape = (count, 4, length)
+        sizes = form.max * rng.uniform(0.1, 0.3, shape)
+        sizes[0] = form.max * rng.uniform(0.91, 0.99, shape[1:])
+        sizes[1:, 1] *= -1
+        sizes[:, 2] *= rng.choice([-1, 1], length)
+        sizes[:, 3, :-1] = rng.standard_normal((count, length - 1))
+        yield "operands whose sum overflows", tuple(floats.round_to(sizes, form.dtype))
