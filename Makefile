@@ -25,7 +25,7 @@ test: lint
 # The oldest release of each dependency that pyproject.toml allows, in an environment of its own.
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
-	sed -nE 's/^    "([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\1==\3.*/p' pyproject.toml > $(VENV)-lowest/pins.txt
+	sed -nE 's/^    "([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(VENV)-lowest/pins.txt
 	$(VENV)-lowest/bin/pip install --quiet --no-compile --constraint $(VENV)-lowest/pins.txt --editable ".[test]"
 	$(VENV)-lowest/bin/python -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
