@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Expected, Format, Kind
-from labkit.ops import shrinking
+from labkit.ops import large, shrinking
 from labkit.ops.cases import accumulating, rows
 from labkit.ops.cases.values import ordinary
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
@@ -27,6 +28,8 @@ class Rowwise(Op):
     reference: Callable[..., Answer]
     reduces: bool = field(default=False, kw_only=True)
     indices: bool = field(default=False, kw_only=True)  # the result is a position in the row
+    scans: bool = field(default=False, kw_only=True)  # many blocks may share one row
+    filler: float | None = field(default=None, kw_only=True)  # more of it changes no result
     in_batches: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -99,13 +102,13 @@ class Rowwise(Op):
         if self.in_batches:
             args = tuple(ordinary(form, (3, 40), rng) for _ in range(self.arity))
             yield Case("ordinary", args, self.expect(args))
-        for families, batch in self._batches(form, rng, brief, many=axis is not None):
+        for families, batch in self._families(form, rng, brief, many=axis is not None):
             # Single rows share one run of the reference.
             together = by_row.expect(batch) if axis is None else None
             for row, (family, args) in enumerate(rows.laid_out(families, batch, axis)):
                 yield Case(family, args, together.take(row) if together else self.expect(args))
 
-    def _batches(
+    def _families(
         self, form: Format, rng: np.random.Generator, brief: bool, many: bool
     ) -> Iterator[tuple[list[str], Args]]:
         # A gradient's first argument is dy; the row that matters is the last.
@@ -115,6 +118,25 @@ class Rowwise(Op):
             yield from ((families, (x,)) for families, x in rows.later_batches(form, rng, brief))
         elif not brief:
             yield accumulating.gradients(form, rng)
+
+    def large_cases(self, dtype: Any, seed: int = 0) -> Iterator[Case]:
+        if self.in_batches or "axis" in self.params:
+            if self.settings["axis"] in (-1, 1):
+                yield from large.many_rows(self, dtype, seed)
+        elif self.reduces or self.scans:
+            yield from self._long_rows(floats.format_of(dtype), np.random.default_rng(seed))
+
+    def _long_rows(self, form: Format, rng: np.random.Generator) -> Iterator[Case]:
+        """A few values, the last of them decisive, in a row that is otherwise all filler."""
+        # Without a filler that changes nothing, the reference must read the whole row.
+        for size in large.ELEMENTS[: 1 if self.filler is None else None]:
+            few = np.append(rng.choice([-1, 1, 2], 5), [-7, 9]) * (64 if self.filler is None else 1)
+            multiple = self.preconditions.multiple_of
+            x = np.full(-(-(size + 2) // multiple) * multiple, self.filler or 0, form.dtype)
+            x[[*np.linspace(0, x.size // 2, 5, dtype=int), -2, -1]] = few
+            if self.admits((x,)):
+                compact = x if self.filler is None else np.append(few, x[1]).astype(form.dtype)
+                yield Case("more than a capped grid covers", (x,), self.expect((compact,)))
 
     def _focus(self, ndim: int, index: Index) -> list[int | None]:
         """The position along each axis of the input that a result's index stands for."""

@@ -62,7 +62,10 @@ def loss(form: Format, terms: np.ndarray, rescaled: bool = False) -> np.ndarray:
 
     `rescaled` is for terms that a kernel may hold times any constant, such as exponentials.
     """
-    return np.where(adds_exactly(form, terms), 0, inexact_loss(form, terms, rescaled))
+    exact = adds_exactly(form, terms)
+    if exact.all():
+        return np.zeros(exact.shape, terms.dtype)
+    return np.where(exact, 0, inexact_loss(form, terms, rescaled))
 
 
 @np.errstate(all="ignore")
@@ -196,7 +199,7 @@ def any_order(
 def summed(form: Format, x: np.ndarray) -> Answer:
     """What a sum of each row may be, with an accumulator of float32 or better."""
     answer = _added(form, x, row_sums, loss)
-    if x.shape[-1] <= SHORT_ROW:
+    if x.shape[-1] <= SHORT_ROW or not answer.slack.any():
         return answer
     # Sorting first loses far more than any other order, so only its very results are accepted.
     rising = np.sort(x.astype(form.accumulator.dtype), axis=-1)

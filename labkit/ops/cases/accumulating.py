@@ -25,19 +25,19 @@ def absorbing(form: Format, length: int, rng: np.random.Generator) -> Rows:
     yield "factors near one", np.exp(rng.standard_normal(length) / math.sqrt(length))
     if length < LONG:
         return
-    signs = np.resize([1, -1], length)
     for terms in lopsided(form, length):
-        yield "small squares after large ones", rng.permutation(signs) * np.sqrt(terms)
+        # Signs that alternate among the large and among the small leave the mean at zero.
+        turns = np.where(terms == 1, np.cumsum(terms == 1), np.cumsum(terms < 1))
+        yield "small squares after large ones", (-1) ** turns * np.sqrt(terms)
         yield "small weights after large ones", np.log(terms / terms.sum())
 
 
 def lopsided(form: Format, length: int) -> Iterator[np.ndarray]:
     """Positive terms: a large one for each thread, then only those that it absorbs."""
     small, place = 0.96 * 2.0 ** -min(form.precision, 11), np.arange(length)
-    yield np.where(place < _BLOCK, 1, small)
-    # The same for threads that load eight values at once, or that each take a stretch of the row.
-    yield np.where((place < 8 * _BLOCK) & (place % 8 == 0), 1, small)
-    yield np.where(place % (length // _BLOCK) == 0, 1, small)
+    for at_once in (1, 2, 8):  # the values that a thread loads together
+        yield np.where((place < at_once * _BLOCK) & (place % at_once == 0), 1, small)
+    yield np.where(place % (length // _BLOCK) == 0, 1, small)  # each takes a stretch of the row
 
 
 def gradients(
@@ -46,7 +46,7 @@ def gradients(
     """The family of each row, and matrices of dy and x in which it is dy that is summed."""
     length = LONG if form.bits == 16 else 4 * _BLOCK
     family, cancelling = next(absorbing(form, length, rng))
-    dy = floats.round_to([cancelling, *(1024 * row for row in lopsided(form, length))], form.dtype)
+    dy = floats.round_to([cancelling, *(2**14 * row for row in lopsided(form, length))], form.dtype)
     return [family, *["small gradients after large ones"] * (len(dy) - 1)], (dy, np.zeros_like(dy))
 
 

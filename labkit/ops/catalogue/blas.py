@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Format
+from labkit.ops import large
 from labkit.ops.blending import BLEND_DEFAULTS, Blended, blend, old_outputs
 from labkit.ops.cases import matrices
 from labkit.ops.cases.layout import split
+from labkit.ops.cases.values import ordinary
 from labkit.ops.catalogue.activations import SCALED_ULPS
 from labkit.ops.elementwise import Elementwise, either_zero
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
 from labkit.ops.products import TF32_DROPS, fits_tf32, multiplied, rounding_of_factors
-from labkit.ops.shrinking import Tied, cut
+from labkit.ops.signature import Argument, Signature
 from labkit.ops.spelling import NO_LIBRARY, Spelling, everywhere, numpy_and_cupy
 from labkit.ops.summation import finite_part
 
@@ -50,6 +54,16 @@ class _Product(Op):
 
     vector: bool = field(default=False, kw_only=True)  # b is a vector, as in gemv
     product: Callable[..., Answer] = field(default=multiplied, kw_only=True)
+
+    @cached_property
+    def signature(self) -> Signature:
+        a = Argument("a", "... m k")
+        if self.vector:
+            return Signature(
+                (a, Argument("b", "k"), Argument("c", "... m")), (Argument("c", "... m"),)
+            )
+        c = Argument("c", "... m n")
+        return Signature((a, Argument("b", "... k n"), c)[: self.arity], (c,))
 
     @property
     def blends(self) -> bool:
@@ -94,6 +108,11 @@ class _Product(Op):
             args = self._arguments(a, b, rng)
             yield Case(family, args, self.expect(args))
 
+    def large_cases(self, dtype: Any, seed: int = 0) -> Iterator[Case]:
+        form, rng = floats.format_of(dtype), np.random.default_rng(seed)
+        a, b = (ordinary(form, shape, rng) for shape in ((large.ROWS_A_TILE, 8), (8, 8)))
+        return large.repeated(self, self._arguments(a, b, rng), large.ROWS)
+
     def _arguments(self, a: np.ndarray, b: np.ndarray, rng: np.random.Generator) -> Args:
         args = (a, b[:, 0].copy() if self.vector else b)
         if not self.blends:
@@ -106,14 +125,6 @@ class _Product(Op):
         if a.ndim != 2 or b.ndim > 2:
             return args
         return (a[index[0]], b.T[index[1:]], *(c[index] for c in old))
-
-    def _shorter(self, args: Args, index: Index) -> Iterator[Args]:
-        a, b = args[:2]
-        if a.ndim == 2 and b.ndim <= 2:
-            sides: list[Tied] = [[(0, 0), (2, 0)], [(1, 1), (2, 1)]]
-            for tied, focus in zip(sides, index, strict=False):
-                yield from cut(args, tied[: len(args) - 1], focus)
-        yield from cut(args, [(0, a.ndim - 1), (1, max(b.ndim - 2, 0))])
 
 
 @dataclass(frozen=True, eq=False)

@@ -171,6 +171,7 @@ OPS = (
         "vector_norm",
         _vector_norm,
         reduces=True,
+        filler=0,
         max_ulp=_ULPS,
         defaults={"ord": 2},
         synonyms=("norm", "nrm2"),

@@ -45,6 +45,7 @@ OPS = (
             name,
             partial(_extreme, sign),
             reduces=True,
+            filler=0,
             synonyms=(f"a{name}",),
             spellings={"torch": torch_reduction(f"a{name}")},
         )

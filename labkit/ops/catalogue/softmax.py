@@ -205,6 +205,7 @@ OPS = (
         "logsumexp",
         _logsumexp,
         reduces=True,
+        filler=-1000,
         max_ulp=_ULPS,
         spellings={**in_scipy("logsumexp"), "torch": torch_reduction("logsumexp")},
     ),

@@ -113,11 +113,12 @@ def _cumsum(library: Any, x: Any, axis: int = -1) -> Any:
 
 
 OPS = (
-    Rowwise("sum", summed, reduces=True, spellings={"torch": torch_reduction("sum")}),
+    Rowwise("sum", summed, reduces=True, filler=0, spellings={"torch": torch_reduction("sum")}),
     Rowwise(
         "nansum",
         lambda form, x: summed(form, np.where(np.isnan(x), 0, x)),
         reduces=True,
+        filler=0,
         spellings={"torch": torch_reduction("nansum")},
     ),
     # A half type's sum may be rounded before it is divided.
@@ -126,11 +127,13 @@ OPS = (
         "prod",
         _prod,
         reduces=True,
+        filler=1,
         spellings={"torch": over_any_axes(lambda torch, x: torch.prod(x, -1))},
     ),
     Rowwise(
         "cumulative_sum",
         scanned,
+        scans=True,
         synonyms=("cumsum", "scan"),
         spellings=everywhere(_cumsum),
     ),
