@@ -46,6 +46,10 @@ class LimitExceeded(LabkitError):
     """The input is past one of the stated limits."""
 
 
+class ExecutorLimit(LimitExceeded):
+    """The limit is the CPU executor's own, and a GPU would run the kernel."""
+
+
 class KernelFault(LabkitError):
     """A running kernel made a bad access, trapped, or waited at a barrier that cannot complete."""
 
