@@ -125,7 +125,7 @@ def test_a_launch_lets_go_of_its_arrays():
 def test_damaged_machine_code_in_the_cache_is_built_again(tmp_path, monkeypatch):
     monkeypatch.setenv("LABKIT_CACHE", str(tmp_path))
     assert lk.elementwise("x + 17")(1, device="cpu") == 18
-    objects = list(tmp_path.rglob("*.o"))
+    objects = list((tmp_path / "cpu").iterdir())
     assert objects
     for path in objects:
         path.write_bytes(path.read_bytes()[:200])

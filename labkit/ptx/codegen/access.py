@@ -6,9 +6,9 @@ from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.ramps import LAST_LANE, Ramp
 from labkit.ptx.codegen.scalar import as_ramp
 from labkit.ptx.llvm.values import I1, LANES, Value, concatenate, integer
-from labkit.ptx.runtime.addresses import holds, region_at
+from labkit.ptx.runtime.addresses import WINDOW, holds, region_at
 from labkit.ptx.runtime.transfers import SIZES, transfer_name
-from labkit.ptx.syntax.tree import Address, Operand, Register
+from labkit.ptx.syntax.tree import Address, Immediate, Operand, Register, Symbol
 
 _NARROW_SPACES = (
     "shared",
@@ -28,9 +28,9 @@ class Place(NamedTuple):
     is_uniform: bool  # probably the same in every lane
 
     def spread(self) -> Value:
-        """Each lane's address, in 64 bits."""
-        addresses = self.addresses
-        return (addresses.spread() if isinstance(addresses, Ramp) else addresses).resize(64)
+        """Each lane's generic address."""
+        each = self.addresses.spread() if isinstance(self.addresses, Ramp) else self.addresses
+        return each if each.bits == 64 else each.resize(64) | WINDOW
 
 
 def locate(op: Operation, operand: Operand, space: str | None) -> Place:
@@ -39,6 +39,8 @@ def locate(op: Operation, operand: Operand, space: str | None) -> Place:
     base = operand.base
     is_narrow = space in _NARROW_SPACES or (isinstance(base, Register) and base.bits == 32)
     bits = 32 if is_narrow else 64
+    if isinstance(base, Symbol) and not is_narrow and base.name in op.context.addresses.symbols:
+        base = Immediate(op.context.addresses.generic(base.name) + base.offset)
     if ramp := as_ramp(op, base, bits):
         return Place(ramp.moved(operand.offset), space, ramp.is_uniform)
     addresses = (op.read(base, bits) + operand.offset).freeze()
@@ -47,6 +49,8 @@ def locate(op: Operation, operand: Operand, space: str | None) -> Place:
 
 def load(op: Operation, place: Place, bits: int, count: int, mask: Value) -> Value:
     """`count` integers for each lane, as one vector in the order of memory."""
+    if op.detour:
+        return op.detour.load(op, place, bits, count, mask)
     code, size = op.code, checked_size(op, bits, count)
     type_ = integer(bits).vector(count * LANES)
     is_direct, host = _direct(op, place, 0 if place.is_uniform else size, size, mask, "read_span")
@@ -64,6 +68,8 @@ def load(op: Operation, place: Place, bits: int, count: int, mask: Value) -> Val
 
 def store(op: Operation, place: Place, data: Value, mask: Value) -> None:
     """The opposite of `load`. Where lanes share an address, the highest one's value stays."""
+    if op.detour:
+        return op.detour.store(op, place, data, mask)
     code, size = op.code, checked_size(op, data.bits, data.type.lanes // LANES)
     is_direct, host = _direct(op, place, size, size, mask, "write_span")
     is_direct &= mask.eq(-1)
@@ -72,6 +78,7 @@ def store(op: Operation, place: Place, data: Value, mask: Value) -> None:
     with code.when(~is_direct, rarely=place.space != "local"):
         op.context.data_buffer.store(data)
         by_lane(op, transfer_name(size, writes=True), place, mask)
+    return None
 
 
 def by_lane(op: Operation, function: str, place: Place, mask: Value) -> None:
@@ -100,8 +107,8 @@ def _direct(
         is_regular = ((addresses - code.lane_ids(first.type) * step).ne(first).ballot() & mask).eq(
             0
         )
-    region = region_at(worker, first)
-    offset = first.resize(64) - region["start"]
+    region = region_at(worker, first, is_global=place.space == "global")
+    offset = (first if first.bits == 64 else first.resize(64) | WINDOW) - region["start"]
     is_sound = holds(region, span, offset, LAST_LANE * step + size) & (first & (size - 1)).eq(0)
     return is_regular & is_sound, region["host"].offset(offset)
 

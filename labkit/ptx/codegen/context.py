@@ -11,7 +11,7 @@ from labkit.ptx.codegen.ramps import Ramp
 from labkit.ptx.llvm.builder import Builder
 from labkit.ptx.llvm.values import LANES, Value
 from labkit.ptx.runtime.addresses import AddressMap
-from labkit.ptx.runtime.layout import Record
+from labkit.ptx.runtime.layout import FRAME_OFFSET, Record
 from labkit.ptx.syntax.tree import Instruction, Register
 
 DATA_BYTES = 64  # for each lane: enough for any access, or the arguments of assert
@@ -67,7 +67,17 @@ class Context:
     whole_rows: bool  # no warp spans two rows of its block, so %tid.x rises across it
     varying: set[Register]  # those that may differ between lanes: a hint, never relied on
     sites: list[Instruction] = field(default_factory=list)  # what faults refer to, by index
+    copy_bytes: int = 0  # for the block's queue of asynchronous copies
+    warp_bytes: int = FRAME_OFFSET
+    _reserved: dict[object, int] = field(default_factory=dict)
     _buffers: dict[int, Value] = field(default_factory=dict)
+
+    def reserve(self, key: object, size: int) -> Value:
+        """A place in the warp's frame, which outlasts barriers. One key has one place."""
+        if key not in self._reserved:
+            self._reserved[key] = self.warp_bytes + -self.warp_bytes % min(size & -size, 64)
+            self.warp_bytes = self._reserved[key] + size
+        return self.warp.pointer.offset(self._reserved[key])
 
     def scratch(self, size: int) -> Value:
         """A buffer on the stack. Instructions that ask for the same size share it."""

@@ -5,6 +5,7 @@ A branch only moves lanes between masks. Lanes that reach a barrier sleep in the
 the registers that they will need, while the others run on. The next call wakes them.
 """
 
+import ctypes
 from dataclasses import dataclass
 
 from labkit.ptx.codegen.context import Context, Held, Registers
@@ -14,8 +15,9 @@ from labkit.ptx.codegen.scalar import may_be_scalar
 from labkit.ptx.codegen.slots import Slots, blend, stored, stored_type, unstored
 from labkit.ptx.codegen.special import varies_by_lane
 from labkit.ptx.llvm.builder import Unit
+from labkit.ptx.llvm.jit import Library
 from labkit.ptx.llvm.target import Target
-from labkit.ptx.llvm.values import I32, POINTER, Type, Value, integer
+from labkit.ptx.llvm.values import I32, POINTER, Value, integer
 from labkit.ptx.passes.branches import is_barrier
 from labkit.ptx.passes.flow import Block, Loop, build_blocks, schedule
 from labkit.ptx.passes.link import Routine
@@ -25,8 +27,11 @@ from labkit.ptx.passes.liveness import (
     held_by_waiting_lanes,
     registers_derived_from,
 )
+from labkit.ptx.runtime import scheduler
 from labkit.ptx.runtime.addresses import AddressMap
-from labkit.ptx.runtime.layout import FRAME_OFFSET, Record, Warp, Worker, stop_if_asked
+from labkit.ptx.runtime.executable import Executable, load_runtime
+from labkit.ptx.runtime.layout import Record, Warp, Worker, stop_if_asked
+from labkit.ptx.runtime.transfers import TRANSFERS
 from labkit.ptx.syntax.tree import Group, Instruction, Register, Special, leaves
 
 ENTRY = "run_warp"
@@ -39,8 +44,22 @@ _SHORT = 4
 @dataclass(frozen=True)
 class Lowered:
     unit: Unit
-    sites: list[Instruction]
-    warp_bytes: int
+    context: Context
+
+
+def compile_kernel(
+    routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool
+) -> Executable:
+    lowered = lower(routine, addresses, target, whole_rows)
+    for name in lowered.unit.declarations.keys() & TRANSFERS.keys():
+        load_runtime(TRANSFERS[name])
+    runtime = load_runtime(scheduler.define_scheduler)
+    work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(runtime.address(scheduler.ENTRY))
+    library, context = Library(lowered.unit), lowered.context
+    warp_bytes = context.warp_bytes + -context.warp_bytes % 64
+    return Executable(
+        library, library.address(ENTRY), work, context.sites, warp_bytes, context.copy_bytes
+    )
 
 
 def lower(routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool) -> Lowered:
@@ -89,31 +108,24 @@ class _Lowering:
         self.context = Context(code, worker, warp, addresses, whole_rows, plan.varying)
         self.masks = {block: code.variable(I32, 0) for block in self.blocks}
         self.slots = Slots(code, vectors)
-        self.warp_bytes = FRAME_OFFSET
         self.kept = 0  # the registers that outlast some barrier
         wakers = [block.successors[0] for block in self.blocks if block.sleeps]
         for block in wakers:
             self.kept |= self.plan.overall.live_in[block]
-        self.frame = {r: self._reserve(stored_type(r)) for r in self.numbering.registers(self.kept)}
-        self.sleepers = {block: self._reserve(I32) for block in wakers}
+        self.sleepers = {block: self.context.reserve(block, 4) for block in wakers}
 
-    def _reserve(self, type_: Type) -> int:
-        size = type_.bits * max(type_.lanes, 1) // 8
-        offset = self.warp_bytes + -self.warp_bytes % min(size, 64)
-        self.warp_bytes = offset + size
-        return offset
-
-    def _in_frame(self, offset: int) -> Value:
-        return self.context.warp.pointer.offset(offset)
+    def _in_frame(self, register: Register) -> Value:
+        type_ = stored_type(register)
+        return self.context.reserve(register, type_.bits * max(type_.lanes, 1) // 8)
 
     def lower(self) -> Lowered:
         self.masks[self.blocks[0]].set(self.context.warp["starting"])
-        for block, offset in self.sleepers.items():
-            self.masks[block].set(self._in_frame(offset).load(I32))
-            self._in_frame(offset).store(self.code.constant(I32, 0))
+        for block, place in self.sleepers.items():
+            self.masks[block].set(place.load(I32))
+            place.store(self.code.constant(I32, 0))
         self._emit(self.plan.nodes)
         self.code.leave(0)
-        return Lowered(self.unit, self.context.sites, self.warp_bytes + -self.warp_bytes % 64)
+        return Lowered(self.unit, self.context)
 
     def _emit(self, nodes: list[Block | Loop]) -> None:
         for node in nodes:
@@ -140,7 +152,7 @@ class _Lowering:
     def _emit_block(self, block: Block, mask: Value) -> None:
         def load(register: Register) -> Held:
             if block in self.sleepers:
-                return unstored(self._in_frame(self.frame[register]).load(stored_type(register)))
+                return unstored(self._in_frame(register).load(stored_type(register)))
             return self.slots.load(register)
 
         registers = Registers(load)
@@ -158,7 +170,7 @@ class _Lowering:
         for register in self.numbering.registers(
             written & self.kept & self.plan.overall.live_out[block]
         ):
-            place, value = self._in_frame(self.frame[register]), stored(registers[register])
+            place, value = self._in_frame(register), stored(registers[register])
             place.store(blend(mask, value, place.load(value.type)))
         fresh = -1 if block in self.sleepers else written
         for register in self.numbering.registers(fresh & self.plan.awake.live_out[block]):
@@ -167,7 +179,7 @@ class _Lowering:
 
     def _send_on(self, block: Block, registers: Registers, mask: Value) -> None:
         if block.sleeps:
-            place = self._in_frame(self.sleepers[block.successors[0]])
+            place = self.sleepers[block.successors[0]]
             place.store(place.load(I32) | mask)
             return
         for jump, target in block.exits:

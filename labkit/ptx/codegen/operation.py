@@ -3,14 +3,15 @@
 A modifier that no handler claims is refused. Ignoring one would erase the bug under study.
 """
 
-import struct
 from collections.abc import Collection
 from functools import cached_property
+from typing import Any
 
 from labkit.ptx.codegen.context import Context, Held, Registers
 from labkit.ptx.codegen.ramps import Ramp
 from labkit.ptx.codegen.special import read_special
 from labkit.ptx.llvm.values import I1, I32, Value, integer, join, split
+from labkit.ptx.runtime.image import immediate_bits
 from labkit.ptx.runtime.layout import Fault, fail
 from labkit.ptx.syntax.source import Malformed, Unsupported
 from labkit.ptx.syntax.tree import (
@@ -26,22 +27,10 @@ from labkit.ptx.syntax.tree import (
     Symbol,
 )
 
-_STRUCT_CODES = {16: ">e", 32: ">f", 64: ">d"}
-
-
-def immediate_bits(immediate: Immediate, bits: int) -> int:
-    """A literal's bits in a type of this width. A float literal is rounded to that width."""
-    if immediate.float_bits in (None, bits) or bits not in _STRUCT_CODES:
-        return immediate.value % 2**bits
-    stored = immediate.value.to_bytes(immediate.float_bits // 8)
-    (number,) = struct.unpack(_STRUCT_CODES[immediate.float_bits], stored)
-    try:
-        return int.from_bytes(struct.pack(_STRUCT_CODES[bits], number))
-    except OverflowError:
-        return int.from_bytes(struct.pack(_STRUCT_CODES[bits], number * float("inf")))
-
 
 class Operation:
+    detour: Any = None  # an observer's, which then takes the place of access.load and access.store
+
     def __init__(
         self, instruction: Instruction, context: Context, registers: Registers, block_mask: Value
     ) -> None:

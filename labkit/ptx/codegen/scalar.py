@@ -4,11 +4,13 @@ Nothing depends on it. Whatever is not recognised here goes to its ordinary hand
 """
 
 import re
+from dataclasses import replace
 
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.ramps import LAST_LANE, Ramp
 from labkit.ptx.codegen.special import special_ramp
 from labkit.ptx.llvm.values import I32, Value, integer
+from labkit.ptx.runtime.addresses import through_window
 from labkit.ptx.syntax.tree import (
     Address,
     Immediate,
@@ -74,6 +76,8 @@ def _compute(op: Operation, sources: tuple[Operand, ...]) -> Ramp | Value | None
     if None in ramps or len(ramps) != len(sources) or wide > 64:
         return None
     match op.opcode, [ramp for ramp in ramps if ramp], sources:
+        case "cvta", [a], _ if "global" not in modifiers:
+            return replace(a, base=through_window(a.base, leaves="to" in modifiers))
         case (("mov" | "cvta"), [a], _):
             return a
         case "cvt", [a], _:

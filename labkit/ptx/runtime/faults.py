@@ -1,13 +1,16 @@
 """Say in words what stopped a kernel."""
 
 from labkit.errors import KernelFault
+from labkit.ptx.isa.misuses import Misuse
 from labkit.ptx.passes.recursion import STACK
-from labkit.ptx.runtime.addresses import NARROW_SHIFT
+from labkit.ptx.runtime.addresses import NARROW_SHIFT, WINDOW
+from labkit.ptx.runtime.buffers import Buffer
 from labkit.ptx.runtime.layout import Fault, Worker
-from labkit.ptx.runtime.memory import Buffer, Memory
+from labkit.ptx.runtime.memory import Memory
 from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Instruction
 
+_CHECK_INDEX = "Check the index against the length."
 _EXPLANATIONS = {
     Fault.TRAP: "hits a trap. Look at the condition that leads to it.",
     Fault.DEADLOCK: (
@@ -32,6 +35,8 @@ def describe(
     fault = Fault(worker.fault)
     if fault in (Fault.READ, Fault.WRITE):
         explanation = _bad_access(worker, memory)
+    elif fault == Fault.MISUSE:
+        explanation = Misuse(worker.fault_size).text
     else:
         explanation = _EXPLANATIONS.get(fault, f"{abort}.")
     rest, x = divmod(worker.fault_thread, worker.ntid_x)
@@ -49,31 +54,50 @@ def _bad_access(worker: Worker, memory: Memory) -> str:
     action = f"{'writes' if worker.fault == Fault.WRITE else 'reads'} {size} bytes"
     buffer, offset = memory.find(address)
     if buffer is None:
-        if address >> NARROW_SHIFT == 0 or (memory.null_parameters and address < 2**40):
-            names = " or ".join(memory.null_parameters)
-            remedy = f"Pass an array for {names}." if names else "Check the pointer."
-            return (
-                f"{action} out of bounds, through a null pointer (address {address:#x}). {remedy}"
-            )
-        return f"{action} out of bounds, at {address:#x}, far from every buffer. Check the pointer."
+        return f"{action} out of bounds, {_nowhere(address, memory)}"
     if not 0 <= offset <= buffer.size - size:
-        return f"{action} out of bounds, at {_position(buffer, offset)}. {_remedy(buffer)}"
-    if offset % size:
+        remedy = "Recurse less deeply." if buffer.name == STACK.name else _CHECK_INDEX
+        if address < WINDOW:
+            remedy += " A pointer to another array works only if that is among the arguments."
+        place = f"{buffer.position(offset)}, {_size(buffer, offset)}"
+        return f"{action} out of bounds, at {place}. {remedy}"
+    view = buffer.view_at(offset) if buffer.views else None
+    name, first = (view.name, view.offset) if view else (buffer.name, 0)
+    if address % size:
         return (
-            f"{action} at a misaligned address: byte {offset:,} of {buffer.name}. "
-            f"An access of {size} bytes must start at a multiple of {size}."
+            f"{action} at a misaligned address: byte {offset - first:,} of {name}"
+            + (
+                f", which itself starts {skew} bytes past a multiple"
+                if (skew := (address - offset + first) % size)
+                else ""
+            )
+            + f". An access of {size} bytes must start at a multiple of {size}."
         )
-    return f"{action} to {buffer.name}, which is read-only. Pass a writable array, such as a copy."
+    if view and view.array.flags.writeable:
+        return (
+            f"{action} between the elements of a view, at {buffer.position(offset)}, "
+            f"{_size(buffer, offset)}. Multiply each index by its stride."
+        )
+    return f"{action} to {name}, which is read-only. Pass a writable array, such as a copy."
 
 
-def _position(buffer: Buffer, offset: int) -> str:
-    if buffer.item_size and offset % buffer.item_size == 0:
-        index, length = offset // buffer.item_size, buffer.size // buffer.item_size
-        return f"element {index} of {buffer.name}, which has {length} elements"
-    return f"byte {offset} of {buffer.name}, which has {buffer.size} bytes"
+def _nowhere(address: int, memory: Memory) -> str:
+    names = " or ".join(memory.null_parameters)
+    if address % WINDOW >> NARROW_SHIFT == 0 == address >> 49 or (names and address < 2**40):
+        remedy = f"Pass an array for {names}." if names else "Check the pointer."
+        return f"through a null pointer (address {address % WINDOW:#x}). {remedy}"
+    remedy = " If it is an array's address, pass that array among the arguments too."
+    return f"at {address:#x}, far from every buffer. Check the pointer." + remedy * (
+        address < WINDOW
+    )
 
 
-def _remedy(buffer: Buffer) -> str:
-    if buffer.name == STACK.name:
-        return "Recurse less deeply."
-    return "Check the index against the length."
+def _size(buffer: Buffer, offset: int) -> str:
+    if not buffer.views:
+        return f"which has {buffer.size} bytes"
+    _, array, first = buffer.view_at(offset)
+    if not array.flags.forc:
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return f"which has shape {array.shape} and strides {strides} in elements"
+    is_element = array.itemsize and (offset - first) % array.itemsize == 0
+    return f"which has {array.size} elements" if is_element else f"which has {array.nbytes} bytes"

@@ -1,157 +1,130 @@
-"""One launch: a Worker for each host thread, with the memory that it points to."""
+"""One launch: its memory, and the residents that run its blocks."""
 
 import ctypes
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, lru_cache, partial
-from pathlib import Path
+import sys
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from labkit.errors import LimitExceeded
-from labkit.ptx.limits import MAX_SHUFFLED_BLOCKS, MAX_THREADS
-from labkit.ptx.llvm import target
-from labkit.ptx.llvm.builder import Unit
-from labkit.ptx.llvm.jit import Library
+from labkit.errors import ExecutorLimit
+from labkit.ptx.limits import MAX_SHUFFLED_BLOCKS, MAX_THREADS, check_bytes
 from labkit.ptx.llvm.values import LANES
-from labkit.ptx.passes.recursion import callee_of
-from labkit.ptx.runtime.host_calls import SIGNATURES, Abort, Host, lanes_of
-from labkit.ptx.runtime.layout import Control, Fault, Region, Worker
-from labkit.ptx.runtime.memory import Memory, address_of, aligned_zeros
-from labkit.ptx.syntax.tree import Instruction
+from labkit.ptx.runtime import faults
+from labkit.ptx.runtime.buffers import address_of
+from labkit.ptx.runtime.executable import Executable
+from labkit.ptx.runtime.host_calls import Host
+from labkit.ptx.runtime.image import Image
+from labkit.ptx.runtime.layout import Control, Fault, Worker
+from labkit.ptx.runtime.memory import Argument, Memory
+from labkit.ptx.runtime.resident import Resident
+from labkit.ptx.runtime.threads import cores, run_workers
+from labkit.ptx.syntax.source import Sources
 
-_HOST_CALL = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, *[ctypes.c_uint32] * 3, ctypes.c_void_p
-)
+# Below both of these, waking another core costs more than it saves.
+_MANY_THREADS = 2**15
+_MANY_BYTES = 2**18
 _CHUNKS_FOR_EACH_WORKER = 64
 
 
-@cache
-def load_runtime(define: Callable[[Unit], None], cache_dir: Path | None) -> Library:
-    """Compile functions that kernels share, and let kernels call them by name."""
-    unit = Unit(target.choose("native"))
-    define(unit)
-    library = Library(unit, cache_dir)
-    _loaded.append(library)  # racing threads may each load one, and either may be called
-    for name, function in unit.functions.items():
-        if function.inline is None:
-            llvm.add_symbol(name, library.address(name))
-    return library
-
-
-_loaded: list[Library] = []
-
-
-@dataclass(frozen=True)
-class Executable:
-    library: Library
-    run_warp: int
-    work: Callable[[object], None]
-    sites: list[Instruction]
-    warp_bytes: int
-
-
 @lru_cache(maxsize=64)
-def _thread_ids(block: tuple[int, ...]) -> np.ndarray:
+def _thread_ids(block: tuple[int, ...]) -> tuple[np.ndarray, int]:
     """%tid.x, .y and .z of each thread. Idle lanes count on, so that they look contiguous."""
-    thread, (x, y, _) = np.arange(MAX_THREADS, dtype=np.uint32), block
-    return np.stack(
-        [thread % x if y * block[2] > 1 else thread, thread // x % y, thread // (x * y)]
-    )
+    thread, (x, y, z) = np.arange(MAX_THREADS, dtype=np.uint32), block
+    ids = np.stack([thread % x if y * z > 1 else thread, thread // x % y, thread // (x * y)])
+    return ids, address_of(ids)
 
 
 class Launch:
+    """An argument is an array (a pointer), None (a null one), or the bytes of a value.
+
+    With `strided`, a lone array keeps its alignment. `reachable` are further arrays whose host
+    addresses the kernel may use. `max_steps` stops a kernel that never ends.
+    """
+
     def __init__(
         self,
-        executable: Executable,
-        memory: Memory,
-        host: Host,
+        image: Image,
         grid: tuple[int, ...],
         block: tuple[int, ...],
-        shared: int,
+        args: Sequence[Argument],
+        shared: int = 0,
+        *,
+        seed: int | None = None,
+        names: Sequence[str] | None = None,
+        workers: int | None = None,
+        strided: bool = False,
+        reachable: Sequence[np.ndarray] = (),
+        max_steps: int = 0,
     ) -> None:
-        self.executable, self.memory, self.host = executable, memory, host
-        self.control = Control()
-        self.thread_ids = _thread_ids(block)
-        self.template = template = Worker(
-            control=ctypes.addressof(self.control),
-            run_warp=executable.run_warp,
-            parameters=address_of(memory.parameters),
-            thread_ids=address_of(self.thread_ids),
-            blocks=math.prod(grid),
-            threads=math.prod(block),
-            warp_bytes=executable.warp_bytes,
+        check_bytes("shared", image.static_shared + shared)
+        self.image, self.grid, self.block = image, grid, block
+        self.blocks, self.threads = math.prod(grid), math.prod(block)
+        # No warp spans two rows of its block, so %tid.x rises across it.
+        self.whole_rows = block[0] % LANES == 0 or block[0] == self.threads
+        self.memory = memory = Memory(image, self.threads, shared)
+        names = names or [f"argument {i + 1}" for i in range(len(args))]
+        memory.bind(args, names, reachable, strided)
+        self._control, self._workers = Control(), workers
+        self._thread_ids, thread_ids = _thread_ids(tuple(block))
+        self._template = worker = Worker(
+            control=ctypes.addressof(self._control),
+            parameters=memory.parameters_address,
+            thread_ids=thread_ids,
+            blocks=self.blocks,
+            threads=self.threads,
             block_bytes=memory.block_bytes,
             dynamic_shared=shared,
+            first_argument=image.addresses.first_argument_slot,
+            last_slot=memory.last_slot,
         )
-        template.ntid_x, template.ntid_y, template.ntid_z = block
-        template.nctaid_x, template.nctaid_y, template.nctaid_z = grid
+        worker.ntid_x, worker.ntid_y, worker.ntid_z = block
+        worker.nctaid_x, worker.nctaid_y, worker.nctaid_z = grid
+        if seed is not None:
+            self._shuffle(seed)
 
-    def shuffle(self, seed: int) -> None:
-        if self.template.blocks > MAX_SHUFFLED_BLOCKS:
-            raise LimitExceeded(
+    def _shuffle(self, seed: int) -> None:
+        if self.blocks > MAX_SHUFFLED_BLOCKS:
+            raise ExecutorLimit(
                 f"seed= shuffles at most {MAX_SHUFFLED_BLOCKS:,} blocks, and this grid has "
-                f"{self.template.blocks:,}. Use a smaller grid, or no seed."
+                f"{self.blocks:,}. Use a smaller grid, or no seed."
             )
         generator = np.random.default_rng(seed)
-        self.block_order = generator.permutation(self.template.blocks).astype(np.uint64)
-        self.template.block_order = address_of(self.block_order)
-        self.template.random = int(generator.integers(1, 2**63))
+        self.order_blocks(generator.permutation(self.blocks))
+        self._template.random = int(generator.integers(1, 2**63))
 
-    def jobs(self, count: int) -> list["Job"]:
-        self.template.chunk = max(self.template.blocks // (count * _CHUNKS_FOR_EACH_WORKER), 1)
-        return [Job(self) for _ in range(count)]
+    def order_blocks(self, numbers: np.ndarray) -> None:
+        """Run only these blocks, in this order."""
+        self._order = numbers.astype(np.uint64)
+        self._template.block_order, self._template.blocks = address_of(self._order), len(numbers)
 
-
-class Job:
-    """What one host thread does. While it runs, it keeps alive all that machine code points to."""
-
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
-        self.abort = ""
-        self.worker = worker = Worker.from_buffer_copy(launch.template)
-        warp_bytes = -(-worker.threads // LANES) * worker.warp_bytes
-        self._space = aligned_zeros(warp_bytes + worker.block_bytes)
-        self.block_memory = self._space[warp_bytes:]
-        self.regions = launch.memory.region_table(self.block_memory)
-        worker.warps = address_of(self._space)
-        worker.block_memory = worker.warps + warp_bytes
-        worker.regions, worker.last_slot = address_of(self.regions), len(self.regions) - 1
-
-    def trace_into(self, log: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Give every buffer a shadow. Returns the writable arguments, each with its own."""
-        memory, outputs = self.launch.memory, []
-        self._traced = [log]
-        self.worker.log = address_of(log)
-        for slot, buffer in memory.buffers.items():
-            copies = self.worker.threads if buffer.stride else 1
-            self._traced.append(shadow := np.zeros(buffer.size * copies, np.uint32))
-            self.regions[slot, Region.shadow.offset // 8] = address_of(shadow)
-            is_argument = slot >= memory.addresses.first_argument_slot
-            if is_argument and buffer.array is not None and buffer.writable:
-                outputs.append((buffer.array, shadow))
-        return outputs
-
-    def __call__(self) -> None:
-        callback = _HOST_CALL(self._serve)
-        self.worker.host_call = ctypes.c_void_p.from_buffer(callback).value  # type: ignore[arg-type]
-        self.launch.executable.work(ctypes.byref(self.worker))
-
-    def _serve(self, _: int, site: int, first_thread: int, mask: int, data: int) -> int:
-        launch, worker = self.launch, self.worker
-        function = callee_of(launch.executable.sites[site])
-        assert function
-        rows = ctypes.c_uint32 * LANES * SIGNATURES[function][0]
-        words = np.ctypeslib.as_array(rows.from_address(data))
-        for lane in lanes_of(mask):
-            thread = first_thread + lane
-            view = partial(launch.memory.view, thread=thread, block_memory=self.block_memory)
-            try:
-                launch.host.serve(function, words, lane, view)
-            except Abort as abort:
-                self.abort = str(abort)
-                worker.fault, worker.fault_site, worker.fault_thread = Fault.HOST_CALL, site, thread
-                return 1
-        return 0
+    def run(
+        self,
+        executable: Executable,
+        sources: Sources,
+        label: str,
+        prepare: Callable[[Resident], None] | None = None,
+    ) -> None:
+        """`prepare` sees each resident before its first block, and keeps all on one host thread."""
+        image, memory, template = self.image, self.memory, self._template
+        template.run_warp, template.warp_bytes = executable.run_warp, executable.warp_bytes
+        size = sum(buffer.size for buffer in memory.buffers.values())
+        is_large = self.blocks * self.threads >= _MANY_THREADS
+        is_large |= image.loops and size >= _MANY_BYTES
+        is_parallel = is_large and not (template.block_order or image.is_serial or prepare)
+        count = min(self._workers or cores(), self.blocks) if is_parallel else 1
+        template.chunk = max(template.blocks // (count * _CHUNKS_FOR_EACH_WORKER), 1)
+        host = Host(image.heap)
+        residents = [Resident(template, executable, memory, host) for _ in range(count)]
+        if prepare:
+            prepare(residents[0])
+        run_workers(residents, self._control, not (is_large or image.loops or image.calls))
+        if host.printed:
+            sys.stdout.write(host.printed)
+        faulted = [resident for resident in residents if resident.worker.fault]
+        if any(resident.worker.fault == Fault.STOPPED for resident in faulted):
+            raise KeyboardInterrupt
+        if first := min(faulted, key=lambda resident: resident.worker.block, default=None):
+            site = executable.sites[first.worker.fault_site]
+            raise faults.describe(first.worker, site, memory, sources, label, first.abort)

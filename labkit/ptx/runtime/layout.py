@@ -19,6 +19,7 @@ class Fault(IntEnum):
     BAD_BARRIER = 6
     SPLIT_COLLECTIVE = 7
     HOST_CALL = 8  # such as a failed assert
+    MISUSE = 9  # `fault_size` is its number
 
 
 class State(IntEnum):
@@ -40,6 +41,7 @@ class Region(ctypes.Structure):
         # Local memory has a copy for each thread, `stride` apart. A warp cannot reach those with
         # one vector access, so there the two spans are 0. Elsewhere they repeat the sizes.
         *_fields(c_uint64, "stride read_span write_span"),
+        ("permits", c_void_p),  # where only some bytes may be written: 1 for each of those
     )
 
 
@@ -55,6 +57,9 @@ class Worker(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "control run_warp host_call parameters thread_ids regions"),
         *_fields(c_void_p, "warps block_memory block_order log"),
+        *_fields(c_void_p, "watch0 watch1 watch2 watch3 watch_async"),  # for observers
+        ("copies", c_void_p),  # the block's queue of asynchronous copies
+        ("first_argument", c_uint64),
         *_fields(c_uint64, "blocks chunk last_slot warp_bytes block_bytes random block clock"),
         *_fields(c_uint32, "threads dynamic_shared"),
         *_fields(c_uint32, "ntid_x ntid_y ntid_z nctaid_x nctaid_y nctaid_z"),

@@ -1,155 +1,154 @@
 """The host memory behind a launch's addresses."""
 
 import ctypes
+import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from labkit.errors import ArgumentError, InvalidPtx
-from labkit.ptx.codegen.operation import immediate_bits
-from labkit.ptx.runtime.addresses import PARAMETER_SLOT, AddressMap, slot_of, start_of
+from labkit.errors import ArgumentError
+from labkit.ptx.runtime.addresses import PARAMETER_SLOT, WINDOW, slot_of, start_of
+from labkit.ptx.runtime.buffers import Buffer, address_of, gather, origin_of
+from labkit.ptx.runtime.image import Image, initial_contents
 from labkit.ptx.runtime.layout import Region
-from labkit.ptx.syntax.tree import TYPE_BITS, Immediate, Symbol, Variable
+from labkit.ptx.syntax.tree import Variable
+
+__all__ = ["ALIGNMENT", "Argument", "Memory", "initial_contents"]
 
 Argument = np.ndarray | bytes | None
 
-_ALIGNMENT = 64
-_REGION_WORDS = ctypes.sizeof(Region) // 8
-
-
-def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
-def aligned_zeros(size: int) -> np.ndarray:
-    padded = np.zeros(size + _ALIGNMENT, np.uint8)
-    return padded[-address_of(padded) % _ALIGNMENT :][:size]
-
-
-def initial_contents(addresses: AddressMap, origin: str) -> dict[int, np.ndarray]:
-    """The __device__ and __constant__ variables, by slot. They last from launch to launch."""
-    contents = {}
-    for slot, variable in addresses.variables.items():
-        if variable.space in ("global", "const"):
-            contents[slot] = np.zeros(variable.size, np.uint8)
-            data = _initialiser(variable, addresses, origin)
-            contents[slot][: len(data)] = np.frombuffer(data, np.uint8)
-    return contents
-
-
-def _initialiser(variable: Variable, addresses: AddressMap, origin: str) -> bytes:
-    bits, data = TYPE_BITS[variable.type], bytearray()
-    for item in variable.initial:
-        if isinstance(item, Symbol) and item.name in addresses.symbols:
-            item = Immediate(addresses.symbols[item.name] + item.offset >> item.shift)
-        elif isinstance(item, Symbol):
-            item = Immediate(0)  # a function from outside, as in a table of virtual functions
-        if not isinstance(item, Immediate):
-            raise InvalidPtx(
-                f"{origin} line {variable.line}: {variable.name} needs constant values."
-            )
-        data += immediate_bits(item, bits).to_bytes(bits // 8, "little")
-    return bytes(data)
-
-
-@dataclass(frozen=True)
-class Buffer:
-    name: str
-    size: int
-    array: np.ndarray | None = None  # None: a part of each worker's block memory, from `offset`
-    writable: bool = True
-    offset: int = 0
-    stride: int = 0
-    item_size: int = 0
+ALIGNMENT = 64
+_REGION = struct.Struct(f"{ctypes.sizeof(Region) // 8}Q")
+_NEAR = 4096  # bytes: a host address this close to an array is taken for an overrun of it
+_TABLE_SAMPLE = 256  # the words of an array that are looked at, to see if it is a table of pointers
 
 
 class Memory:
-    """Every buffer of one launch, by slot."""
+    """Every buffer of one launch, by the number of its Region."""
 
-    def __init__(
-        self,
-        addresses: AddressMap,
-        contents: dict[int, np.ndarray],
-        threads: int,
-        dynamic_shared: int,
-    ) -> None:
-        self.addresses = addresses
-        self.buffers: dict[int, Buffer] = {}
+    def __init__(self, image: Image, threads: int, dynamic_shared: int) -> None:
+        self.image, self.addresses = image, image.addresses
         self.null_parameters: list[str] = []
         self.block_bytes = 0
-        self.parameters = np.zeros(addresses.parameter_bytes, np.uint8)
-        self._add_array(PARAMETER_SLOT, "the kernel's parameters", self.parameters, False)
-        for slot, variable in addresses.variables.items():
+        self.parameters = np.zeros(self.addresses.parameter_bytes, np.uint8)
+        self.buffers: dict[int, Buffer] = {}
+        self._add(PARAMETER_SLOT, "the kernel's parameters", self.parameters, writable=False)
+        self.parameters_address = self.buffers[PARAMETER_SLOT].host
+        for slot, variable in self.addresses.variables.items():
             name = _describe(variable)
-            if slot in contents:
-                self._add_array(slot, name, contents[slot], variable.space != "const")
+            if slot in image.contents:
+                self._add(slot, name, image.contents[slot], writable=variable.space != "const")
                 continue
             is_local = variable.space == "local"
             size = variable.size if is_local else variable.size or dynamic_shared
-            self.buffers[slot] = Buffer(name, size, offset=self.block_bytes, stride=size * is_local)
+            start = self.addresses.starts[slot]
+            self.buffers[slot] = Buffer(
+                name, size, start, offset=self.block_bytes, stride=size * is_local
+            )
             self.block_bytes += size * (threads if is_local else 1)
-            self.block_bytes += -self.block_bytes % _ALIGNMENT
+            self.block_bytes += -self.block_bytes % ALIGNMENT
+        self.last_slot = self.addresses.first_argument_slot  # its Region is empty
 
-    def _add_array(
-        self, slot: int, name: str, array: np.ndarray, writable: bool, item_size: int = 0
+    def _add(self, slot: int, name: str, array: np.ndarray, writable: bool) -> None:
+        self.buffers[slot] = Buffer(name, array.nbytes, start_of(slot), address_of(array), writable)
+
+    def bind(
+        self,
+        args: Sequence[Argument],
+        names: Sequence[str],
+        reachable: Sequence[np.ndarray],
+        strided: bool,
     ) -> None:
-        self.buffers[slot] = Buffer(name, array.nbytes, array, writable, item_size=item_size)
-
-    def bind(self, params: list[Variable], args: Sequence[Argument], names: Sequence[str]) -> None:
+        params = self.image.routine.params
         if len(args) != len(params):
             raise ArgumentError(f"The kernel takes {len(params)} arguments, not {len(args)}.")
-        slots: dict[tuple[int, int, bool], int] = {}
+        arrays = [(n, x) for n, x in zip(names, args, strict=True) if isinstance(x, np.ndarray)]
+        arrays += [(f"an array of shape {array.shape}", array) for array in reachable]
+        pointers = self._place(arrays, strided)
+        if arrays and self._pointers_are_data(args):
+            pointers = {id(array): address_of(array) for _, array in arrays}
+        data, offsets = self.parameters.data, self.addresses.parameter_offsets
         for parameter, argument, name in zip(params, args, names, strict=True):
             if argument is None:
                 self.null_parameters.append(name)
                 argument = bytes(8)
             elif isinstance(argument, np.ndarray):
-                if not argument.flags.forc or argument.dtype.hasobject:
-                    raise ArgumentError(f"{name} must be a contiguous array of numbers.")
-                # An array that is passed twice has one address.
-                identity = (address_of(argument), argument.nbytes, argument.flags.writeable)
-                slot = slots.setdefault(identity, self.addresses.first_argument_slot + len(slots))
-                if slot not in self.buffers:
-                    self._add_array(
-                        slot, name, argument, argument.flags.writeable, argument.itemsize
-                    )
-                argument = start_of(slot).to_bytes(8, "little")
+                argument = pointers[id(argument)].to_bytes(8, "little")
             if len(argument) != parameter.size:
                 raise ArgumentError(f"{name} takes {parameter.size} bytes, not {len(argument)}.")
-            offset = self.addresses.parameter_offsets[parameter.name]
-            self.parameters.data[offset : offset + parameter.size] = argument
+            offset = offsets[parameter.name]
+            data[offset : offset + parameter.size] = argument
 
-    def region_table(self, block_memory: np.ndarray) -> np.ndarray:
-        """A Region for each slot, and an empty one at the end."""
-        slots = max(*self.buffers, self.addresses.first_argument_slot) + 2
-        table = np.zeros((slots, _REGION_WORDS), np.uint64)
-        for slot, buffer in self.buffers.items():
-            region = Region.from_buffer(table.data, slot * ctypes.sizeof(Region))
-            region.host = (
-                address_of(block_memory if buffer.array is None else buffer.array) + buffer.offset
-            )
-            region.start, region.stride = start_of(slot), buffer.stride
-            region.readable, region.writable = buffer.size, buffer.size * buffer.writable
-            if not buffer.stride:
-                region.read_span, region.write_span = region.readable, region.writable
-        return table
+    def _place(self, arrays: list[tuple[str, np.ndarray]], strided: bool) -> dict[int, int]:
+        """Give each allocation a slot. Returns each array's address in the kernel, by its id."""
+        pointers = {}
+        for allocation in gather(arrays):
+            views = allocation[0].views
+            # A lone array would be copied to a GPU, and so would start aligned.
+            is_copied = not strided and len(allocation) == 1 and not any(v.offset for v in views)
+            origin = allocation[0].start if is_copied else origin_of(allocation)
+            shift = start_of(self.last_slot) - origin
+            for buffer in allocation:
+                buffer.start += shift
+                self.buffers[self.last_slot] = buffer
+                self.last_slot += 1
+                for name, array, offset in buffer.views:
+                    if array.dtype.hasobject:
+                        raise ArgumentError(f"{name} must be an array of numbers.")
+                    pointers[id(array)] = buffer.start + offset
+        return pointers
+
+    def _pointers_are_data(self, args: Sequence[Argument]) -> bool:
+        """Whether the kernel is given host addresses, or stores pointers for a later launch.
+
+        Its array parameters are then host addresses too, so that a place has only one address.
+        """
+        words: list[int] = []
+        for parameter, argument in zip(self.image.routine.params, args, strict=True):
+            if isinstance(argument, np.ndarray):
+                if parameter.name in self.image.parameters_stored:
+                    return True
+                if argument.itemsize < 8 or argument.dtype.kind not in "iuV":
+                    continue
+                argument = argument.flat[:_TABLE_SAMPLE].tobytes()[: 8 * _TABLE_SAMPLE]
+            if argument and len(argument) >= 8:
+                words += struct.unpack_from(f"{len(argument) // 8}Q", argument)
+        hosts = [(b.host, b.host + b.size) for b in self.arguments() if b.host] if words else []
+        return any(low <= word <= high for word in words if word >> 20 for low, high in hosts)
+
+    def arguments(self) -> list[Buffer]:
+        return [self.buffers[n] for n in range(self.addresses.first_argument_slot, self.last_slot)]
+
+    def write_regions(self, table: np.ndarray, block_memory: int) -> None:
+        for number, buffer in self.buffers.items():
+            host = block_memory + buffer.offset if buffer.host is None else buffer.host
+            readable, writable, permits = buffer.size, buffer.size * buffer.writable, 0
+            if buffer.permits is not None:
+                writable, permits = 0, address_of(buffer.permits)
+            spans = (0, 0) if buffer.stride else (readable, writable)
+            fields = (host, 0, buffer.start, readable, writable, buffer.stride, *spans, permits)
+            _REGION.pack_into(table, number * _REGION.size, *fields)
 
     def find(self, address: int) -> tuple[Buffer | None, int]:
-        """The buffer whose slot holds an address, and the address's offset from its start."""
-        slot = slot_of(address)
-        return self.buffers.get(slot), address - start_of(slot)
+        """The buffer that an address is in or seems meant for, and its offset from the start."""
+        if address >= WINDOW:
+            slot = slot_of(address)
+            near = [
+                (b, address - b.start) for b in self.buffers.values() if slot_of(b.start) == slot
+            ]
+        else:
+            near = [(b, address - b.host) for b in self.arguments() if b.host]
+            near = [(b, offset) for b, offset in near if -_NEAR <= offset < 2 * b.size + _NEAR]
+        if not near:
+            return None, 0
+        return min(near, key=lambda found: max(-found[1], found[1] - found[0].size + 1))
 
     def view(self, address: int, thread: int, block_memory: np.ndarray) -> memoryview:
         """From an address to the end of its buffer. It is empty if the address is bad."""
         buffer, offset = self.find(address)
         if buffer is None or offset < 0:
             return memoryview(b"")
-        whole = (
-            block_memory
-            if buffer.array is None
-            else buffer.array.reshape(-1, order="A").view(np.uint8)
-        )
+        whole = block_memory if buffer.array is None else buffer.array
         return whole[buffer.offset + thread * buffer.stride :][offset : buffer.size].data
 
 

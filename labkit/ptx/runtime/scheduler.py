@@ -66,6 +66,8 @@ def _enter_block(worker: Record, turn: Value) -> None:
         worker[f"ctaid_{axis}"] = (rest % side).resize(32)
         rest //= side
     worker["clock"] = 0
+    with code.when(worker["copies"].ne(0)):
+        worker["copies"].store(code.constant(I32, 0))
     code.fill(worker["block_memory"], _POISON, worker["block_bytes"])
 
 

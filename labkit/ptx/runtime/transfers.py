@@ -3,8 +3,8 @@
 from functools import partial
 
 from labkit.ptx.llvm.builder import Unit
-from labkit.ptx.llvm.values import I8, I32, I64, LANES, POINTER, Value
-from labkit.ptx.runtime.addresses import holds, region_at
+from labkit.ptx.llvm.values import I1, I8, I32, I64, LANES, POINTER, Value, integer
+from labkit.ptx.runtime.addresses import holds, region_holding
 from labkit.ptx.runtime.layout import Fault, Record, Worker, fail
 
 SIZES = (1, 2, 4, 8, 16, 32)
@@ -18,11 +18,16 @@ def checked_place(
     worker: Record, address: Value, size: int, writes: bool, site: Value | int, thread: Value
 ) -> tuple[Record, Value]:
     """The region of one thread's access, and its offset on the host. A bad access faults."""
-    region = region_at(worker, address)
-    offset = address - region["start"]
-    is_sound = holds(region, "writable" if writes else "readable", offset, size)
-    is_sound &= (address & (size - 1)).eq(0)
-    with address.code.when(~is_sound, rarely=True):
+    code, (region, offset) = address.code, region_holding(worker, address)
+    is_inside = holds(region, "readable", offset, size)
+    is_allowed = code.variable(I1, is_inside)
+    if writes:
+        with code.when(is_inside & region["writable"].eq(0), rarely=True):
+            is_allowed.set(0)
+            with code.when(region["permits"].ne(0)):
+                permits = region["permits"].offset(offset).load(integer(8 * size))
+                is_allowed.set(permits.eq(int.from_bytes(b"\1" * size)))
+    with code.when(~is_allowed.get() | (address & (size - 1)).ne(0), rarely=True):
         fault = Fault.WRITE if writes else Fault.READ
         fail(worker, fault, site=site, thread=thread, address=address, size=size)
     return region, offset + region["stride"] * thread.resize(64)
@@ -40,12 +45,9 @@ def _define(unit: Unit, size: int, writes: bool) -> None:
 
     # Nearly always the lanes stay inside one buffer, and one check serves them all.
     first = addresses.offset((mask.count_zeros(leading=False) & 31) * 8).load(I64)
-    region, everyone = region_at(worker, first), addresses.load(I64.vector())
-    start, stride, length = (
-        region["start"],
-        region["stride"],
-        region["writable" if writes else "readable"],
-    )
+    (region, offset), everyone = region_holding(worker, first), addresses.load(I64.vector())
+    start, stride = first - offset, region["stride"]
+    length = region["writable" if writes else "readable"]
     is_bad = (everyone - start > length - size) | (everyone & (size - 1)).ne(0)
     with code.when((is_bad.ballot() & mask).eq(0) & (length >= size)):
         origin = region["host"].offset(stride * first_thread.resize(64) - start)

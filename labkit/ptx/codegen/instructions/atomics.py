@@ -11,6 +11,7 @@ from labkit.ptx.codegen.instructions.table import BITS, INTEGERS, instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.llvm.values import LANES, Value, integer, join, split
+from labkit.ptx.runtime.addresses import is_narrow
 from labkit.ptx.runtime.transfers import checked_place
 from labkit.ptx.syntax.tree import TYPE_BITS
 
@@ -53,7 +54,7 @@ def atomic(op: Operation) -> None:
             memory = region["host"].offset(offset + index * bits // 8)
             old = memory.load(integer(bits))
             given = [column[index](lane) for column in columns]
-            memory.store(_updated(name, type_, old, given, is_global=place >= 2**32))
+            memory.store(_updated(name, type_, old, given, is_global=~is_narrow(place)))
             context.data_buffer.offset(lane * size + index * bits // 8).store(old)
     if has_result:
         olds = access.deinterleave(context.data_buffer.load(integer(bits).vector(count * LANES)))

@@ -4,7 +4,13 @@ from labkit.ptx.codegen import access
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.llvm.values import I16, I32, LANES, Value, concatenate, integer
-from labkit.ptx.runtime.addresses import NARROW_SHIFT, NARROW_SLOTS, PARAMETER_SLOT
+from labkit.ptx.runtime.addresses import (
+    NARROW_SHIFT,
+    NARROW_SLOTS,
+    PARAMETER_SLOT,
+    WINDOW,
+    through_window,
+)
 from labkit.ptx.syntax.tree import TYPE_BITS, Address, Group, Operand, Register, Symbol
 
 # Within a block warps take turns, and memory has no caches, so none of these changes a result.
@@ -51,15 +57,15 @@ def move(op: Operation) -> None:
 
 @instruction("cvta")
 def convert_address(op: Operation) -> None:
-    op.flag("to")
-    op.choice(access.SPACES)
-    op.result(op.inputs(op.integer_type(("u32", "u64"))[0])[0])
+    leaves_window, space = op.flag("to"), op.choice(access.SPACES)
+    (address,) = op.inputs(op.integer_type(("u32", "u64"))[0])
+    op.result(address if space == "global" else through_window(address, leaves_window))
 
 
 @instruction("isspacep")
 def is_in_space(op: Operation) -> None:
     space = op.choice(access.SPACES).partition("::")[0]
-    slot = op.inputs(64)[0] >> NARROW_SHIFT
+    slot = (op.inputs(64)[0] - WINDOW) >> NARROW_SHIFT
     if space == "global":
         op.result(slot >= PARAMETER_SLOT)  # kernel parameters count as global
     else:
