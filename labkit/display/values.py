@@ -44,19 +44,21 @@ def array_text(x: np.ndarray, show: Callable[[Any], str] = floats.decimal) -> st
         return show(x[()])
     if x.size <= _LISTED and not (x.ndim == 1 and x.size > _EDGE and len(runs(x)) == 1):
         return f"[{', '.join(array_text(np.asarray(item), show) for item in x)}]"
-    flat = x.ravel()
     shape = f" as {'×'.join(map(str, x.shape))}" if x.ndim > 1 else ""
-    if repeats := runs(flat):
+    if repeats := runs(x):
         parts = (
             f"[{show(value)}]" + (f"*{count}" if count > 1 else "") for value, count in repeats
         )
         return " + ".join(parts) + shape
-    head, tail = (", ".join(map(show, end)) for end in (flat[:_EDGE], flat[-_EDGE:]))
+    head, tail = (", ".join(map(show, end)) for end in (x.flat[:_EDGE], x.flat[-_EDGE:]))
     return f"[{head}, … {x.size - 2 * _EDGE:,} more …, {tail}]{shape}"
 
 
-def runs(flat: np.ndarray) -> list[tuple[Any, int]]:
+def runs(x: np.ndarray) -> list[tuple[Any, int]]:
     """Each repeated value with its count, or nothing if there are too many to read."""
+    if x.size and not any(x.strides):  # It may stand for more elements than memory holds.
+        return [(x.flat[0], x.size)]
+    flat = x.ravel()
     bits = floats.to_bits(flat)
     changes = np.flatnonzero(bits[1:] != bits[:-1]) + 1
     if len(changes) >= _MOST_RUNS:
@@ -74,13 +76,13 @@ def input_text(
     """Arguments as "x = ..., y = ...". `element` is the one that matters to an elementwise op."""
     show = floats.describe if bits else floats.decimal
     size = max(x.size for x in args)
-    legible = all(x.size <= _LISTED or runs(x.ravel()) for x in args)
+    legible = all(x.size <= _LISTED or runs(x) for x in args)
     if element is not None and (size == 1 or not legible):
         values = [show(x[element]) for x in np.broadcast_arrays(*args)]
         suffix = f" among {size:,} elements" if size > 1 else ""
     else:
         values, suffix = [array_text(x, show) for x in args], ""
-    if not all(x.flags.c_contiguous for x in args):
+    if not all(x.flags.c_contiguous or not any(x.strides) for x in args):
         suffix += " (strided)"
     return (
         ", ".join(f"{name} = {value}" for name, value in zip(names, values, strict=False)) + suffix

@@ -8,7 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,8 @@ class Caller:
     container: str
     vendor: Vendor | None = None
     version: str = ""
+    op: Op | None = None  # which knows the arguments that are numbers, and not arrays
+    needs_rows: bool = False  # it takes no vectors
     untaken: tuple[str, ...] = ()  # the user's params that the function has no parameter for
     launches: dict[str, context.Launch] = field(default_factory=dict)  # one for each place
     _held_gpu_arrays: bool = False
@@ -59,7 +61,8 @@ class Caller:
         return arrays.to_numpy(result)
 
     def copies(self, args: Sequence[np.ndarray]) -> list[Any]:
-        return [arrays.from_numpy(x, self.container) for x in args]
+        copy = partial(arrays.from_numpy, container=self.container)
+        return list(self.op.passed(tuple(args), copy) if self.op else map(copy, args))
 
     def native(self, args: Sequence[np.ndarray], copies: Sequence[Any]) -> Any:
         """What the function itself returns for `copies` of `args`, which it may change."""
@@ -87,9 +90,9 @@ def prepare(
     function = partial(given, **keywords) if keywords else given
     if takes_a_list:
         function = _with_a_list(function)
+    caller = Caller(name or name_of(given), function, "numpy", op=op, untaken=untaken)
     with warnings.catch_warnings(action="ignore"):
-        container = _container_for(function, example)
-    return Caller(name or name_of(given), function, container, untaken=untaken)
+        return _fitted(caller, example)
 
 
 def checked(given: Any, name: str | None = None) -> Callable[..., Any] | Vendor:
@@ -114,7 +117,7 @@ def _library(vendor: Vendor, op: Op, dtype: np.dtype, name: str) -> Caller:
     if reason := vendor.unavailable():
         skips.note(vendor.name, reason)
         raise Unsupported(reason)
-    return Caller(name, vendor.native(op, dtype), vendor.container, vendor, vendor.version())
+    return Caller(name, vendor.native(op, dtype), vendor.container, vendor, vendor.version(), op)
 
 
 def _with_a_list(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -122,6 +125,21 @@ def _with_a_list(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(list(parts))
 
     return joined
+
+
+def _with_rows(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
+    def with_rows(*args: Any) -> Any:
+        first = (None,) * (axes - args[0].ndim)
+        result = function(
+            *(x[first] if getattr(x, "shape", 0) == args[0].shape else x for x in args)
+        )
+
+        def without(y: Any) -> Any:
+            return y[(0,) * len(first)] if y.shape[: len(first)] == (1,) * len(first) else y
+
+        return tuple(map(without, result)) if isinstance(result, tuple) else without(result)
+
+    return with_rows
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -169,32 +187,45 @@ def _keywords_for(
     return keywords, tuple(untaken)
 
 
-def _container_for(function: Callable[..., Any], example: Sequence[np.ndarray]) -> str:
-    """The first container in which `function` takes arrays of ones shaped like `example`."""
-    ones = [np.ones(x.shape, x.dtype) for x in example]
-    errors: dict[str, BaseException] = {}
-    pending = ["torch"] if _annotated_as_tensor(function) else ["numpy"]
-    while pending:
-        container = pending.pop(0)
-        try:
-            with arrays.computing_on(container, ones):
-                result = function(*(arrays.from_numpy(x, container) for x in ones))
-        except _OWN_FAULTS:
-            return container
-        except (Exception, SystemExit) as error:
-            errors[container] = error
-            # Looked up only now, since the function itself may have imported its library.
-            pending = [name for name in _usable_containers() if name not in errors]
-            continue
-        # JAX takes NumPy's arrays too, but narrows them, and leaves their operators to NumPy.
-        return "jax" if arrays.container_of(result) == "jax" else container
+def _fitted(caller: Caller, example: Sequence[np.ndarray]) -> Caller:
+    """The caller with the first container in which its function takes ones shaped like `example`.
 
+    A function that takes no vector, as many for rows do not, is given each as a matrix of one row.
+    """
+    ones = [
+        np.ones(x.shape, x.dtype) if x.ndim and arrays.is_float(x.dtype) else x for x in example
+    ]
+    errors: dict[str, BaseException] = {}
+    for axes in (0, 2, 3) if example[0].ndim == 1 else (0,):
+        function = _with_rows(caller.function, axes) if axes else caller.function
+        tried: list[str] = []
+        pending = ["torch"] if _annotated_as_tensor(caller.function) else ["numpy"]
+        while pending:
+            tried.append(container := pending[0])
+            fitted = replace(caller, function=function, container=container, needs_rows=axes > 0)
+            probe = replace(fitted, launches={})
+            try:
+                result = probe.native(ones, probe.copies(ones))
+            except _OWN_FAULTS:
+                return fitted
+            except (Exception, SystemExit) as error:
+                errors.setdefault(container, error)
+                # Looked up only now, since the function itself may have imported its library.
+                pending = [name for name in _usable_containers() if name not in tried]
+                continue
+            # JAX takes NumPy's arrays too, but narrows them, and leaves their operators to NumPy.
+            is_jax = arrays.container_of(result) == "jax"
+            return replace(fitted, container="jax") if is_jax else fitted
+    return replace(caller, container=_most_telling(errors))
+
+
+def _most_telling(errors: dict[str, BaseException]) -> str:
+    """The container in which a function that fails in all of them shows why."""
     for package, library in _NEEDS_A_GPU.items():
         reached = any(_raised_in(package, error) for error in errors.values())
         if reached and (reason := vendors.get(library).unavailable()):
             raise Unsupported(f"it needs {library}, and {reason}")
     accepted = (name for name, error in errors.items() if not isinstance(error, _REFUSALS))
-    # If it fails on all of them, show the error that is not just about being given NumPy's arrays.
     telling = (name for name, error in errors.items() if "numpy.ndarray" not in str(error))
     return next(accepted, None) or next(telling, "numpy")
 

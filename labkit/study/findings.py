@@ -59,12 +59,13 @@ class Tally:
     max_ulp: float = math.nan
     _best: dict[tuple[Kind, str, str], tuple[Any, Finding]] = field(default_factory=dict)
 
-    def add(self, finding: Finding, rank: Any = ()) -> None:
-        """Count it with the others of its kind, and keep the witness that has the lowest rank."""
+    def add(self, finding: Finding, rank: Any = ()) -> bool:
+        """Count it with the others of its kind. The witness of lowest rank is kept: is it this?"""
         best_rank, best = self._best.get(finding.key, (rank, replace(finding, count=0)))
         chosen = finding if rank < best_rank else best
         total = best.count + finding.count
         self._best[finding.key] = min(rank, best_rank), replace(chosen, count=total)
+        return chosen.witness is finding.witness
 
     def show(self, finding: Finding, witness: Witness) -> None:
         """Put a plainer witness in the place of this finding's."""
@@ -90,7 +91,10 @@ class Tally:
 
 def frame(tallies: Iterable[Tally]) -> pd.DataFrame:
     """A study's `divergences`: a row for each finding."""
-    rows = [tally.row(finding) for tally in tallies for finding in tally.findings]
+    return frame_of([tally.row(finding) for tally in tallies for finding in tally.findings])
+
+
+def frame_of(rows: list[dict[str, Any]]) -> pd.DataFrame:
     # As objects, `got` and `want` keep their own dtypes, and so their bits.
     table = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
     words = ("op", "dtype", "impl", "role", "kind", "convention", "output", "report")

@@ -14,12 +14,13 @@ import pandas as pd
 from labkit import ops as catalogue
 from labkit import vendors
 from labkit.display import survey as shown
+from labkit.display.compare import GRAVEST_FIRST
 from labkit.display.tables import Table, paragraph
 from labkit.errors import ArgumentError
-from labkit.study.compare import arguments, frames, gate, headline
-from labkit.study.compare.plan import Plan
+from labkit.study import findings, progress
+from labkit.study.compare import arguments, gate, tables
+from labkit.study.compare.plan import Outcome, Plan
 from labkit.study.compare.script import script_for
-from labkit.study.compare.tally import Group
 from labkit.vendors import Vendor
 
 if TYPE_CHECKING:
@@ -50,36 +51,41 @@ def survey(
         plans.append(Plan(op, entrants, {}, dtypes, seed=int(seed), surveying=True))
     if not plans or not chosen:
         raise ArgumentError("There is nothing to survey. Name an op and a library, or pass None.")
-    return Survey([(plan, plan.run()) for plan in plans], list(chosen.values()), required)
+    outcomes = []
+    with progress.bar(len(plans), "survey", "ops") as bar:
+        for plan in plans:
+            outcomes.append(plan.run())
+            bar.update()
+    return Survey(outcomes, list(chosen.values()), required)
 
 
 class Survey:
     """What each library gets wrong today, with faults apart from documented conventions."""
 
     def __init__(
-        self, runs: Sequence[gate.Run], libraries: Sequence[Vendor], required: Sequence[str]
+        self, outcomes: Sequence[Outcome], libraries: Sequence[Vendor], required: Sequence[str]
     ) -> None:
-        self._runs = runs
+        self._outcomes = outcomes
         self._libraries = libraries
         self._required = required
-        self._tallies = [tally for _, findings in runs for tally in findings.tallies]
-        self._groups = [group for _, findings in runs for group in findings.groups]
+        self._runs = [run for outcome in outcomes for run in outcome.in_order]
 
     @cached_property
     def divergences(self) -> pd.DataFrame:
         """As in a comparison. `convention` is empty for a fault."""
-        return frames.divergences(self._groups)
+        return findings.frame(self._runs)
 
     @cached_property
     def grid(self) -> pd.DataFrame:
         """Op against library: "ok", "convention", "fault", "skipped", or "" if it lacks the op."""
         states: dict[str, dict[str, str]] = {}
-        for plan, findings in self._runs:
-            row = states[plan.op.name] = {vendor.name: "" for vendor in self._libraries}
-            row |= {skip.impl: "skipped" for skip in findings.skips}
-            row |= {tally.implementation.name: "ok" for tally in findings.tallies}
-            for group in sorted(findings.groups, key=_is_fault):
-                row[group.implementation.name] = "fault" if _is_fault(group) else "convention"
+        for outcome in self._outcomes:
+            row = states[outcome.plan.op.name] = {vendor.name: "" for vendor in self._libraries}
+            row |= {skip.impl: "skipped" for skip in outcome.skips}
+            row |= {run.impl: "ok" for run in outcome.runs}
+            found = [(run.impl, one.convention) for run in outcome.runs for one in run.findings]
+            row |= {impl: "convention" for impl, convention in found if convention}
+            row |= {impl: "fault" for impl, convention in found if not convention}
         return pd.DataFrame.from_dict(states, orient="index").rename_axis("op")
 
     @cached_property
@@ -87,9 +93,9 @@ class Survey:
         """A row a library: its version, where it ran or why it did not, and its ops by outcome."""
         rows = []
         for vendor in self._libraries:
-            ran = [t.implementation for t in self._tallies if t.implementation.name == vendor.name]
+            ran = [run.entrant for run in self._runs if run.impl == vendor.name]
             why_not = f"skipped: {vendor.unavailable() or 'it has none of these ops'}"
-            version, ran_on = (ran[0].version, ran[0].ran_on) if ran else ("", why_not)
+            version, ran_on = (ran[0].caller.version, ran[0].ran_on) if ran else ("", why_not)
             counts = [int((self.grid[vendor.name] == state).sum()) for state in shown.OUTCOMES]
             rows.append((vendor.name, version, ran_on, *counts))
         return pd.DataFrame(rows, columns=["library", "version", "ran_on", *shown.OUTCOMES])
@@ -97,8 +103,8 @@ class Survey:
     @cached_property
     def skipped(self) -> pd.DataFrame:
         """What could not run, and why."""
-        skips = (skip for _, findings in self._runs for skip in findings.skips)
-        return frames.skipped(list(dict.fromkeys(skips)))
+        skips = (skip for outcome in self._outcomes for skip in outcome.skips)
+        return tables.skipped(list(dict.fromkeys(skips)))
 
     def faults(self, library: str | None = None) -> Table:
         """The smallest witness of each divergence that no documented convention explains.
@@ -107,30 +113,27 @@ class Survey:
         """
         if library is not None:
             vendors.get(library)
-        groups = [
-            group
-            for group in self._groups
-            if _is_fault(group) and library in (None, group.implementation.name)
-        ]
-        groups.sort(key=lambda one: (headline.GRAVEST_FIRST.index(one.witness.kind), -one.count))
+        runs = [run for run in self._runs if library in (None, run.impl)]
+        rows = [(run, one) for run in runs for one in run.findings if not one.convention]
+        rows.sort(key=lambda row: (GRAVEST_FIRST.index(row[1].kind), -row[1].count))
         lead = ["op", *["impl"] * (library is None), *["dtype"] * self._has_several_dtypes()]
-        table = frames.witness_table(groups, lead, bits=False)
+        table = tables.witnesses(rows, lead, bits=False)
         narrower = table.frame.drop(columns="count", errors="ignore")
         return replace(table, frame=narrower.rename(columns={"implementation": "library"}))
 
     def conventions(self) -> Table:
         """Each documented convention that explains a divergence, and the ops in which it does."""
-        return shown.conventions(frames.divergences(self._groups))
+        return shown.conventions(findings.frame(self._runs))
 
     def plot(self) -> "Figure":
         """The grid, with a mark for each kind of fault."""
-        divergences = frames.divergences(self._groups)
+        divergences = findings.frame(self._runs)
         faults = divergences[divergences["convention"] == ""]
         return shown.draw(self.grid, self.versions, faults, self._headline())
 
     def script(self, row: int = 0) -> str:
         """A standalone Python script that reproduces this row of `divergences`."""
-        return script_for(self._groups, row, device=None)
+        return script_for(self._runs, row, device=None)
 
     def assert_ok(
         self, known: str | os.PathLike[str] | None = None, *, update: bool = False
@@ -142,16 +145,16 @@ class Survey:
             for name in self._required
             if (reason := vendors.get(name).unavailable())
         ]
-        if not any(tally.implementation.role == "candidate" for tally in self._tallies):
+        if not any(run.role == "candidate" for run in self._runs):
             failures.append("No library ran, so nothing was checked. See `skipped`.")
-        gate.check(self._runs, failures, known, update)
+        gate.check(self._outcomes, failures, known, update)
 
     def _has_several_dtypes(self) -> bool:
-        return len(self._runs[0][0].dtypes) > 1
+        return len(self._outcomes[0].plan.dtypes) > 1
 
     def _headline(self) -> str:
         faulty = self.grid == "fault"
-        dtypes = ", ".join(dtype.name for dtype in self._runs[0][0].dtypes)
+        dtypes = ", ".join(dtype.name for dtype in self._outcomes[0].plan.dtypes)
         counts = (f"{name} in {count}" for name, count in faulty.sum().items() if count)
         if not faulty.any(axis=None):
             return f"No library has a fault in any of {len(self.grid)} ops ({dtypes})"
@@ -173,7 +176,3 @@ def _setting() -> str:
         f"numpy stands for SciPy {metadata.version('scipy')} too, where NumPy lacks a function. "
         f"Processor: {' '.join([platform.machine(), *extensions])}."
     )
-
-
-def _is_fault(group: Group) -> bool:
-    return not group.witness.convention

@@ -1,18 +1,20 @@
 """Check what the user passed to `compare`, and put it in one form."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from labkit import floats, vendors
+from labkit import arrays, floats, vendors
 from labkit.errors import ArgumentError
 from labkit.ops import Op
+from labkit.study import calling
+from labkit.study.compare.plan import Source
+from labkit.study.compare.trials import Arrays
 from labkit.vendors import Vendor
 
-Candidate = Callable[..., Any] | Vendor
-
+_MOST_ELEMENTS = 2**36
 _INPUTS_EXAMPLE = "Pass a list of argument tuples, such as [(x,), (y,)]."
 
 
@@ -22,34 +24,22 @@ def listed(value: Any) -> list[Any]:
     return list(value) if several and not callable(value) else [value]
 
 
-def candidates(given: Any) -> dict[str, Candidate]:
+def candidates(given: Any) -> dict[str, Source]:
     """Candidates by name. Those passed without a name take their own."""
     if isinstance(given, Mapping):
         named = [(str(name), candidate) for name, candidate in given.items()]
     else:
-        named = [(_own_name(item), item) for item in ([] if given is None else listed(given))]
-    found: dict[str, Candidate] = {}
+        named = [(calling.name_of(one), one) for one in ([] if given is None else listed(given))]
+    found: dict[str, Source] = {}
     for name, candidate in named:
         if name in found:
             raise ArgumentError(f"Two candidates are called {name!r}. Name them in a dict.")
-        if not (isinstance(candidate, str) or callable(candidate)):
-            hint = " Use its .bind()." if hasattr(candidate, "bind") else ""
-            raise ArgumentError(
-                f"The candidate {name!r} is a {type(candidate).__name__}, and must be a function "
-                f"on arrays or a library's name.{hint}"
-            )
-        found[name] = vendors.get(candidate) if isinstance(candidate, str) else candidate
+        found[name] = calling.checked(candidate, name)
     return found
 
 
-def _own_name(candidate: Any) -> str:
-    if isinstance(candidate, str):
-        return candidate
-    return getattr(candidate, "__name__", type(candidate).__name__)
-
-
 def libraries(
-    op: Op, against: Any, required: list[str], named: Mapping[str, Candidate]
+    op: Op, against: Any, required: list[str], named: Mapping[str, Source]
 ) -> dict[str, Vendor]:
     """The libraries to show beside the candidates, by the name that their rows will have."""
     if against is None:
@@ -80,40 +70,47 @@ def check_seed(seed: Any) -> None:
         raise ArgumentError(f"seed is {seed!r}. Pass an integer that is not negative.")
 
 
-def inputs(given: Any) -> list[tuple[np.ndarray, ...]]:
-    """Private copies of the user's inputs. An item may also be a lone argument."""
-    if vendors.container_of(given) or not isinstance(given, Iterable) or isinstance(given, str):
+def check_largest(largest: Any) -> None:
+    whole = isinstance(largest, Real) and 1 < largest <= _MOST_ELEMENTS and largest % 1 == 0
+    if largest is not None and not whole:
+        raise ArgumentError(
+            f"largest is {largest!r}. Pass a number of elements up to 2**36, such as 2**32."
+        )
+
+
+def inputs(given: Any) -> list[tuple[Any, ...]]:
+    """The user's argument tuples. An item may also be a lone argument."""
+    if arrays.container_of(given) or not isinstance(given, Iterable) or isinstance(given, str):
         raise ArgumentError(f"inputs is a {type(given).__name__}. {_INPUTS_EXAMPLE}")
     cases = [tuple(case) if _holds_arguments(case) else (case,) for case in given]
     if not cases or not all(cases):
         raise ArgumentError(f"inputs holds nothing to run. {_INPUTS_EXAMPLE}")
-    return [tuple(_array(value, number) for value in case) for number, case in enumerate(cases)]
+    return cases
 
 
 def _holds_arguments(case: Any) -> bool:
     if isinstance(case, list) and case:
-        return all(vendors.container_of(item) and item.ndim for item in case)
+        return all(arrays.container_of(item) and item.ndim for item in case)
     return isinstance(case, tuple)
 
 
-def _array(value: Any, number: int) -> np.ndarray:
-    try:
-        array = vendors.to_numpy(value)
-    except ValueError:
-        raise ArgumentError(f"inputs[{number}] is ragged. {_INPUTS_EXAMPLE}") from None
-    if array.dtype.kind not in "biuf" and not floats.is_float(array.dtype):
-        raise ArgumentError(f"inputs[{number}] holds {array.dtype.name}. Pass real numbers.")
-    if vendors.container_of(value) is None and array.dtype.kind in "iu":
-        array = array.astype(np.float64)  # The 2 in (x, 2) is a number, not an index.
-    return vendors.from_numpy(np.atleast_1d(array), "numpy")
-
-
-def in_dtype(op: Op, args: tuple[np.ndarray, ...], dtype: np.dtype) -> tuple[np.ndarray, ...]:
-    """`args` rounded to `dtype`, but for masks and indices that stand beside floats."""
-    numbers = [x.dtype.kind == "f" or floats.is_float(x.dtype) for x in args]
-    if op.native and (len({x.dtype for x in args}) > 1 or not any(numbers)):
-        return args  # What becomes of mixed dtypes is the question.
-    kept = "" if not any(numbers) else "b" if op.elementwise else "biu"
-    return tuple(
-        x if x.dtype == dtype or x.dtype.kind in kept else floats.round_to(x, dtype) for x in args
-    )
+def rounded(
+    op: Op, given: list[tuple[Any, ...]], dtypes: list[np.dtype]
+) -> tuple[dict[np.dtype, list[Arrays]], list[str]]:
+    """The inputs that are run in each dtype, and a sentence for each way in which they differ."""
+    kept, remarks = {}, []
+    for dtype in dtypes:
+        kept[dtype] = [args for case in given if op.admits(args := op.rounded(case, dtype))]
+        if not kept[dtype]:
+            raise ArgumentError(
+                f"None of the inputs meets the assumptions in {dtype}: "
+                f"{'; '.join(op.assumptions)}. Pass inputs that do, or assume less."
+            )
+        if left_out := len(given) - len(kept[dtype]):
+            share = f"{left_out:,} of {len(given):,} inputs"
+            remarks.append(f"Not tried in {dtype}: {share}, which the assumptions rule out.")
+        if names := sorted({name for case in given for name in op.overflowed(case, dtype)}):
+            remarks.append(
+                f"Rounding to {dtype} made finite values of {', '.join(names)} infinite."
+            )
+    return kept, remarks

@@ -18,12 +18,22 @@ _LINKED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MU
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once.*$", re.MULTILINE)
 
 
+def is_numeric(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" or floats.is_float(dtype)
+
+
 def dtype_source(dtype: np.dtype) -> str:
     return f"{dtype.type.__module__.replace('numpy', 'np')}.{dtype.name}"
 
 
 def array_source(x: np.ndarray) -> str:
     """An expression for an array with the bits, shape and strides of `x`."""
+    if x.size > _LISTED and not any(x.strides):  # too large to have been made
+        return (
+            f"np.zeros({x.shape}, {dtype_source(x.dtype)})"
+            if not x.flat[0]
+            else array_source(x.copy())
+        )
     if x.flags.c_contiguous:
         return _flat_source(x.ravel()) + (f".reshape({x.shape})" if x.ndim != 1 else "")
     memory, offset = memory_under(x)

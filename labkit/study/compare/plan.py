@@ -1,27 +1,35 @@
 """What a comparison will run, and the running of it."""
 
+import os
+import warnings
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from labkit.devices.choice import using
+from labkit.devices import context
 from labkit.errors import Unsupported
-from labkit.floats import Expected
-from labkit.ops import Op
-from labkit.study.compare import arguments, implementations, matrices
-from labkit.study.compare.implementations import Arrays, Implementation, Recording
+from labkit.floats import Kind
+from labkit.ops import Case, Op
+from labkit.study import calling, progress
+from labkit.study.compare import probes
+from labkit.study.compare.exam import Exam
 from labkit.study.compare.profile import Profile
-from labkit.study.compare.tally import Group, Tally
-from labkit.study.compare.witness import Trial, shrink
-from labkit.vendors import Vendor
+from labkit.study.compare.run import Run
+from labkit.study.compare.shrinking import shrink
+from labkit.study.compare.trials import OBSERVED, Arrays, Divergence, Entrant, Recording, size_of
+from labkit.vendors import Vendor, recorded
 
 # An input this short was typed by hand, and its author wants to recognise it in the witness.
 _READABLE_SIZE = 16
+_STEPS_WHILE_SHRINKING = 2**20
 
-Cases = list[tuple[Arrays, Expected]]
+Source = Callable[..., Any] | Vendor
 
 
 @dataclass(frozen=True)
@@ -33,15 +41,19 @@ class Skip:
 
 
 @dataclass
-class Findings:
-    tallies: list[Tally] = field(default_factory=list)
+class Outcome:
+    plan: "Plan"
+    runs: list[Run] = field(default_factory=list)
     skips: list[Skip] = field(default_factory=list)
 
     @property
-    def groups(self) -> list[Group]:
-        """Candidates first."""
-        tallies = sorted(self.tallies, key=lambda tally: tally.implementation.role)
-        return [tally.groups[key] for tally in tallies for key in sorted(tally.groups)]
+    def candidates(self) -> list[Run]:
+        return [run for run in self.runs if run.role == "candidate"]
+
+    @property
+    def in_order(self) -> list[Run]:
+        """As `divergences` lists them: candidates first."""
+        return sorted(self.runs, key=lambda run: run.role)
 
 
 @dataclass(frozen=True)
@@ -49,111 +61,163 @@ class Plan:
     """Everything that decides a comparison, so that it can be run again."""
 
     op: Op
-    candidates: Mapping[str, arguments.Candidate]
+    candidates: Mapping[str, Source]
     libraries: Mapping[str, Vendor]
     dtypes: list[np.dtype]
-    inputs: list[Arrays] | None = None
+    inputs: Mapping[np.dtype, list[Arrays]] | None = None
     max_ulp: float | None = None
     require: tuple[str, ...] = ()
     seed: int = 0
     device: str | None = None
+    largest: int | None = None
     # A run over the whole catalogue uses few shapes, keeps nothing for a plot, and shrinks only
     # the witnesses of faults.
     surveying: bool = False
 
-    def run(self) -> Findings:
-        findings = Findings()
-        entrants: list[tuple[str, str, arguments.Candidate]]
-        entrants = [(name, "candidate", source) for name, source in self.candidates.items()]
-        entrants += [(name, "library", vendor) for name, vendor in self.libraries.items()]
-        with using(self.device):
+    def run(self) -> Outcome:
+        outcome = Outcome(self)
+        sources = [(name, "candidate", source) for name, source in self.candidates.items()]
+        sources += [(name, "library", vendor) for name, vendor in self.libraries.items()]
+        with launching(self.device):
             for dtype in self.dtypes:
                 cases_of = cache(partial(self._cases, dtype))
-                for name, role, source in entrants:
-                    # A library that is only on show must not make every comparison slow.
-                    slow = role == "library" and getattr(source, "compiles_per_shape", False)
-                    cases = cases_of(self.surveying or (slow and self.inputs is None))
-                    self._enter(name, role, source, dtype, cases, findings)
-        findings.skips = list(dict.fromkeys(findings.skips))
-        return findings
+                for name, role, source in sources:
+                    run, reasons = self._enter(name, role, source, dtype, cases_of)
+                    required = isinstance(source, Vendor) and source.name in self.require
+                    outcome.skips += [
+                        Skip(name, one.rstrip("."), role, required) for one in reasons
+                    ]
+                    outcome.runs += [run] if run.results else []
+        outcome.skips = list(dict.fromkeys(outcome.skips))
+        return outcome
 
-    def only(self, candidate: Implementation, seed: int) -> "Plan":
-        """The same plan for one candidate in one dtype, on the cases of another seed."""
-        candidates = {candidate.name: self.candidates[candidate.name]}
-        return replace(
-            self, candidates=candidates, libraries={}, dtypes=[candidate.dtype], seed=seed
-        )
-
-    def _cases(self, dtype: np.dtype, brief: bool) -> Cases:
+    def _cases(self, dtype: np.dtype, op: Op, brief: bool) -> list[Case]:
         if self.inputs is None:
-            cases = self.op.cases(dtype, seed=self.seed, brief=brief)
-            return [(case.args, case.expected) for case in cases]
-        rounded = (arguments.in_dtype(self.op, args, dtype) for args in self.inputs)
-        return [(args, self.op.expect(args)) for args in rounded]
+            return list(op.cases(dtype, seed=self.seed, brief=brief))
+        return [Case("yours", args, op.outputs(args)) for args in self.inputs[dtype]]
 
     def _enter(
         self,
         name: str,
         role: str,
-        source: arguments.Candidate,
+        source: Source,
         dtype: np.dtype,
-        cases: Cases,
-        findings: Findings,
-    ) -> None:
-        vendor = source if isinstance(source, Vendor) else None
+        cases_of: Callable[[Op, bool], list[Case]],
+    ) -> tuple[Run, list[str]]:
+        """The run, which is empty if no case ran, and the reasons why some did not."""
+        op = self.op.for_candidate(source)
+        # A library that is only on show must not make every comparison slow.
+        slow = role == "library" and getattr(source, "compiles_per_shape", False)
+        cases = cases_of(op, self.surveying or (slow and self.inputs is None))
+        example = min(cases, key=lambda case: (case.family != "ordinary", size_of(case.args))).args
+
+        def entrant() -> Entrant:
+            return Entrant(calling.prepare(source, op, dtype, example, name), op, self.max_ulp)
+
         try:
-            if isinstance(source, Vendor):
-                one = implementations.from_library(name, role, source, self.op, dtype)
-            else:
-                example = min((args for args, _ in cases), key=lambda args: args[0].size)
-                one = implementations.from_function(name, source, self.op, dtype, example)
-            tally, reasons = self._judge(one, cases)
-        except Unsupported as reason:
-            tally, reasons = None, [str(reason)]
-            if vendor and vendor.on_gpu and vendor.has(self.op) and vendor.unavailable():
-                recording = implementations.from_recording(name, vendor, self.op, dtype)
-                tally, unrecorded = self._judge(recording, cases)
-                if tally and unrecorded:
-                    share = f"{len(cases) - len(unrecorded):,} of {len(cases):,} {dtype} cases"
-                    reasons = [f"{reason} (its recording has {share})"]
-        required = vendor is not None and vendor.name in self.require
-        findings.skips += [Skip(name, reason, role, required) for reason in reasons]
-        findings.tallies += [tally] if tally else []
+            exam = self._examine(entrant(), role, dtype, cases, entrant)
+            return exam.run, exam.refusals
+        except Unsupported as error:
+            reason = str(error)
+        # A recording is never a candidate: it says nothing about this machine.
+        vendor = source if isinstance(source, Vendor) else None
+        caller = calling.Caller(
+            name, partial(recorded.lookup, getattr(vendor, "name", ""), op.name), "numpy", vendor
+        )
+        is_recorded = vendor and vendor.on_gpu and vendor.has(op) and vendor.unavailable()
+        exam = self._examine(
+            Recording(caller, op, self.max_ulp), "library", dtype, cases if is_recorded else []
+        )
+        if exam.run.results and exam.refusals:
+            reason += f" (its recording has {len(exam.tried):,} of {len(cases):,} {dtype} cases)"
+        return exam.run, [reason]
 
-    def _judge(self, one: Implementation, cases: Cases) -> tuple[Tally | None, list[str]]:
-        """The tally, if any case ran, and the reasons why others did not."""
-        tally, reasons = None, []
-        one.warm_up([args for args, _ in cases])
-        for args, expected in cases:
-            try:
-                outcome = one.attempt(args, expected, self.max_ulp, record=True)
-            except Unsupported as reason:
-                reasons.append(str(reason))
-                continue
-            tally = tally or Tally(
-                one, _digest(cases, self.max_ulp), Profile(wanted=not self.surveying)
-            )
-            tally.add(Trial(one, args, expected, outcome, self.max_ulp))
-        if tally and not isinstance(one, Recording):
-            # A fault that shows on a vector has its plainest witness there.
-            if self.inputs is None and self.op.elementwise and not tally.groups:
-                for trial in matrices.trials(one, cases, self.max_ulp):
-                    tally.add(trial)
-            for group in tally.groups.values():
-                self._shrink(group)
-        return tally, reasons
+    def _examine(
+        self,
+        entrant: Entrant,
+        role: str,
+        dtype: np.dtype,
+        cases: list[Case],
+        anew: Callable[[], Entrant] | None = None,
+    ) -> Exam:
+        who = entrant.op.name, dtype.name, entrant.caller.name, role
+        profile = None if self.surveying else Profile()
+        run = Run(*who, entrant=entrant, profile=profile, checksums=self._checksums(cases, role))
+        own_cases = self.inputs is None
+        with progress.bar(len(cases), run.impl, "cases", shown=not self.surveying) as bar:
+            exam = Exam(run, own_cases, bar.update)
+            _warm_up(entrant, dtype, cases)
+            exam.listed(cases)
+            if anew is None or not run.results:
+                return exam
+            if role == "candidate" and not self.surveying and not exam.stopped:
+                bar.set_description(f"{run.impl}, in other shapes")
+                self._go_further(exam, anew)
+            bar.set_description(f"{run.impl}, shrinking")
+            self._shrink(run)
+        return exam
 
-    def _shrink(self, group: Group) -> None:
-        if self.surveying and group.witness.convention:
+    def _go_further(self, exam: Exam, anew: Callable[[], Entrant]) -> None:
+        run, own_cases = exam.run, exam.own_cases
+        if own_cases:
+            exam.batches(self.seed)
+            exam.layouts()
+            run.untried += run.entrant.op.untried
+            if not (exam.stopped or exam.fails_on_ordinary_numbers):
+                exam.large(self.seed)
+        if exam.stopped or not run.entrant.caller.launches or not exam.tried:
+            run.untried += [f"{self.largest:,} elements (no kernel ran)"] if self.largest else []
             return
-        short = all(x.size <= _READABLE_SIZE for x in group.witness.args)
-        typed = short and self.inputs is not None
-        group.witness = shrink(group.witness, group.implementation, self.max_ulp, keep_values=typed)
+        if not run.findings:
+            given = None if own_cases else max((case.args for case in exam.tried), key=size_of)
+            probes.batch_dependence(run, exam.batched or run.entrant, given)
+        with launching("cpu"):
+            run.observed_apart = "gpu" in run.entrant.caller.launches
+            on_cpu = anew()
+            if self.largest:  # observe
+                ranks = {case.args[0].ndim for case in exam.tried}
+                probes.index_overflow(run, on_cpu, self.largest, ranks)
+
+    def _shrink(self, run: Run) -> None:
+        for finding in run.findings:
+            found, judge = run.plainest.pop(finding.key), run.judges[finding.key]
+            if (self.surveying and finding.convention) or finding.kind is Kind.INDEX_OVERFLOW:
+                continue
+            typed = self.inputs is not None and all(x.size <= _READABLE_SIZE for x in found.args)
+            steps = _STEPS_WHILE_SHRINKING if "EndlessKernel" in found.causes else True
+            with launching("cpu" if finding.kind in OBSERVED else self.device, steps):
+                rerun = partial(_divergences, judge, finding.kind in OBSERVED)
+                run.show(finding, shrink(found, judge.op, rerun, keep_values=typed))
+
+    def _checksums(self, cases: Sequence[Case], role: str) -> list[str]:
+        """Equal for two runs as far as they were judged on the same inputs."""
+        checksum, sums = zlib.crc32(str(self.max_ulp and float(self.max_ulp)).encode()), []
+        for case in cases if role == "candidate" else ():
+            for x in case.args:
+                checksum = zlib.crc32(x.tobytes(), checksum)
+            sums.append(f"{checksum:08x}")
+        return sums
 
 
-def _digest(cases: Cases, max_ulp: float | None) -> str:
-    checksum = zlib.crc32(str(max_ulp and float(max_ulp)).encode())
-    for args, _ in cases:
-        for x in args:
-            checksum = zlib.crc32(x.tobytes(), checksum)
-    return f"{checksum:08x}"
+@contextmanager
+def launching(device: str | None, max_steps: Any = True) -> Iterator[None]:
+    """Kernels run on `device`, Triton's too, and on the CPU are stopped if they never end."""
+    with context.using(device):  # launching
+        yield
+
+
+def _divergences(judge: Entrant, observed: bool, args: Arrays) -> list[Divergence]:
+    if observed:
+        return judge.observe(args)[0]
+    return judge.attempt(args, judge.op.outputs(args)).divergences
+
+
+def _warm_up(entrant: Entrant, dtype: np.dtype, cases: Sequence[Case]) -> None:
+    """Have a library that compiles for each shape do so on all cores at once."""
+    vendor = entrant.caller.vendor
+    if vendor and vendor.compiles_per_shape and cases:
+        by_shape = {tuple(x.shape for x in case.args): case.args for case in cases}
+        threads = len(os.sched_getaffinity(0))
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+            for args in by_shape.values():
+                pool.submit(entrant.caller, *args)  # Any error recurs in `attempt`, to be judged.

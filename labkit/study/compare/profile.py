@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from labkit import floats
-from labkit.floats import Kind, Verdict
+from labkit.floats import Kind
+from labkit.study.compare.trials import Trial
 
 # A bin is all the values that share their leading bits: sign, exponent and a few more.
 _LEADING_BITS = 16
@@ -26,13 +28,10 @@ class Bins:
         self.worst = np.full(self.size, np.nan)
         self.kinds = np.zeros(self.size, np.uint16)
 
-    def add(self, bins: np.ndarray, verdict: Verdict) -> None:
-        # A right NaN, infinity or index has no error to measure, and counts as exact.
-        ulps = np.where(verdict.kind == Kind.OK, np.fmax(verdict.ulp, 0), verdict.ulp)
-        np.fmax.at(self.worst, bins, ulps.ravel())
-        wrong = np.flatnonzero(verdict.kind)
-        flags = np.uint16(1) << verdict.kind.ravel()[wrong]
-        np.bitwise_or.at(self.kinds, bins[wrong], flags)
+    def add(self, bins: np.ndarray, ulps: np.ndarray, kinds: np.ndarray) -> None:
+        np.fmax.at(self.worst, bins, ulps)
+        wrong = np.flatnonzero(kinds)
+        np.bitwise_or.at(self.kinds, bins[wrong], np.uint16(1) << kinds[wrong])
 
     def points(self, places: np.ndarray) -> Iterator[Point]:
         for index in np.flatnonzero(~np.isnan(self.worst)):
@@ -44,31 +43,33 @@ class Bins:
 
 @dataclass
 class Profile:
-    wanted: bool
     by_length: dict[int, Bins] = field(default_factory=dict)
     by_value: Bins | None = None
+    dtype: Any = None  # of the argument whose values are binned
 
-    def add(self, args: tuple[np.ndarray, ...], verdict: Verdict, elementwise: bool) -> None:
-        if not self.wanted:
-            return
-        at_length = self.by_length.setdefault(max(x.size for x in args), Bins(1))
-        if verdict.whole:
-            at_length.kinds |= 1 << verdict.whole
-            return
-        at_length.add(np.zeros(verdict.kind.size, np.intp), verdict)
-        if elementwise and floats.is_float(args[0].dtype):
-            x = np.broadcast_to(args[0], verdict.kind.shape).ravel()
-            self.by_value = self.by_value or Bins(2 ** min(8 * x.itemsize, _LEADING_BITS))
-            self.by_value.add(
-                (floats.to_bits(x) >> _dropped_bits(x.dtype)).astype(np.intp), verdict
-            )
+    def add(self, trial: Trial, elementwise: bool) -> None:
+        first = trial.args[0]
+        at_length = self.by_length.setdefault(max(x.size for x in trial.args), Bins(1))
+        for found in trial.divergences:
+            at_length.kinds |= 1 << found.kind
+        for verdict in trial.verdicts.values():
+            # A right NaN, infinity or index has no error to measure, and counts as exact.
+            ulps = np.where(verdict.kind == Kind.OK, np.fmax(verdict.ulp, 0), verdict.ulp)
+            at_length.worst[0] = np.fmax.reduce(ulps, axis=None, initial=at_length.worst[0])
+            if elementwise and floats.is_float(first.dtype):
+                x = np.broadcast_to(first, verdict.kind.shape).ravel()
+                bins = (floats.to_bits(x) >> _dropped_bits(x.dtype)).astype(np.intp)
+                self.dtype = x.dtype
+                self.by_value = self.by_value or Bins(2 ** min(8 * x.itemsize, _LEADING_BITS))
+                self.by_value.add(bins, ulps.ravel(), verdict.kind.ravel())
 
     def over_length(self) -> Iterator[Point]:
         for length, bins in sorted(self.by_length.items()):
             yield from bins.points(np.array([length]))
 
-    def over_input(self, dtype: np.dtype) -> Iterator[Point]:
+    def over_input(self) -> Iterator[Point]:
         if self.by_value is not None:
+            dtype = self.dtype
             bits = np.arange(self.by_value.size, dtype=np.uint64) << np.uint64(_dropped_bits(dtype))
             yield from self.by_value.points(floats.widen(floats.from_bits(bits, dtype)))
 

@@ -1,4 +1,4 @@
-"""Classes of input, such as "-normal" or "nan", which tell one fault from another of its kind."""
+"""Classes and magnitudes of input, which tell one fault from another of its kind."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,8 @@ _FIRST_SPECIAL = _CLASSES.index("+subnormal")
 _NAMED_ARGUMENTS = 3
 
 
-def operands(args: Sequence[np.ndarray], positions: np.ndarray) -> list[np.ndarray]:
-    """The elements of each argument that give these flat positions of an elementwise result."""
-    return [x.ravel()[positions] for x in np.broadcast_arrays(*args)]
-
-
 @np.errstate(invalid="ignore")
-def classes(x: np.ndarray) -> np.ndarray:
+def _classes(x: np.ndarray) -> np.ndarray:
     """Each element's index in `_CLASSES`."""
     subnormal = floats.is_subnormal(x) if floats.is_float(x.dtype) else np.False_
     magnitude = np.select([subnormal, x == 0, np.isinf(x)], [2, 4, 6], 0)
@@ -26,7 +21,7 @@ def classes(x: np.ndarray) -> np.ndarray:
 
 def specials(operands: Sequence[np.ndarray]) -> np.ndarray:
     """For each element, how many of its operands are not normal numbers."""
-    return np.sum([classes(x) >= _FIRST_SPECIAL for x in operands], axis=0)
+    return np.sum([_classes(x) >= _FIRST_SPECIAL for x in operands], axis=0)
 
 
 @np.errstate(all="ignore")
@@ -39,7 +34,7 @@ def oddness(operands: Sequence[np.ndarray]) -> np.ndarray:
 
 def of_elements(operands: Sequence[np.ndarray]) -> dict[str, int]:
     """Names such as "-normal, +inf", each with the first element that it describes."""
-    each = [classes(x) for x in operands[:_NAMED_ARGUMENTS]]
+    each = [_classes(x) for x in operands[:_NAMED_ARGUMENTS]]
     combined = np.ravel_multi_index(each, (len(_CLASSES),) * len(each)).astype(np.uint16)
     _, firsts = np.unique(combined, return_index=True)
     return {", ".join(_CLASSES[one[first]] for one in each): int(first) for first in firsts}
@@ -50,3 +45,10 @@ def of_arrays(args: Sequence[np.ndarray]) -> str:
     if any(np.isnan(x).any() for x in args):
         return "holds nan"
     return "holds inf" if any(np.isinf(x).any() for x in args) else "finite"
+
+
+@np.errstate(invalid="ignore")
+def magnitudes(x: np.ndarray) -> np.ndarray:
+    """Those of its elements that are finite and not zero, which the classes cannot tell apart."""
+    sizes = np.abs(x.astype(np.float64)).ravel()
+    return sizes[np.isfinite(sizes) & (sizes > 0)]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
+from labkit.arrays import memory_under
 from labkit.errors import ArgumentError
 from labkit.floats import Kind
-from labkit.study.compare import frames
-from labkit.study.compare.implementations import Implementation, argument_names
+from labkit.study.compare.run import Run
 from labkit.study.compare.source import Program
-from labkit.study.compare.tally import Group
-from labkit.study.compare.witness import Witness
+from labkit.study.compare.trials import OBSERVED
+from labkit.study.findings import Finding
 from labkit.vendors import ArrayLibrary
 
 _CHECKS = {
@@ -26,127 +26,143 @@ _CHECKS = {
     Kind.ZERO_SIGN: "np.signbit(got) == np.signbit(want)",
     Kind.WRONG_INDEX: "got == want",
 }
-_ARRAY_TYPES = {
-    "numpy": "np.ndarray",
-    "torch": "torch.Tensor",
-    "torch-cuda": "torch.Tensor",
-    "jax": "jax.Array",
-    "cupy": "cupy.ndarray",
-}
+_ARRAY_TYPES = {"numpy": "np.ndarray", "torch": "torch.Tensor", "jax": "jax.Array"}
 
 
-def script_for(groups: Sequence[Group], row: Any, device: str | None) -> str:
+def script_for(runs: Sequence[Run], row: Any, device: str | None) -> str:
     """The script fails while the divergence is there, and passes once it is repaired."""
-    group = _chosen(groups, row)
-    one, witness = group.implementation, group.witness
-    names = argument_names(one.op, len(witness.args))
-    program = Program(reserved={*names, "result", "got", "want"})
-    function = program.define(_identifier(one.name), _function_of(one))
-    body = [
-        f"{name} = {program.expression(x)}" for name, x in zip(names, witness.args, strict=True)
-    ]
-    container = _container_of(one)
-    moved = (
-        _moved(program, name, x, container) for name, x in zip(names, witness.args, strict=True)
-    )
-    body += [f"result = {function}({', '.join(moved)})", ""]
-    body += _check(program, witness, container, one.returns)
-
+    run, finding = _chosen(runs, row)
+    caller, op, args = run.entrant.caller, run.entrant.op, finding.witness.input
+    names, container = op.argument_names(len(args)), caller.container
     library = container.removesuffix("-cuda")
-    program.expression(import_module(library) if library in ("torch", "jax", "cupy") else np)
+    program = Program({*names, "result", "got", "want", "traced"}, standalone=bool(caller.vendor))
+    function = f"run_{re.sub(r'[^0-9A-Za-z]+', '_', run.impl).strip('_')[:30]}".rstrip("_")
+    program.define(function, _function_of(run))
+    program.expression(import_module(library))
+
+    values = dict(zip(names, op.passed(args), strict=True))
+    body = [f"{name} = {program.expression(x)}" for name, x in values.items()]
+    moved = ", ".join(_moved(name, x, container) for name, x in values.items())
+    if blocks := _blocks(run, finding, program):
+        body += [f"with {', '.join(blocks)}:", f"    result = {function}({moved})", ""]
+    else:
+        body += [f"result = {function}({moved})", ""]
+    body += _check(program, run, finding)
     program.noted("\n".join(body))
-    finding = frames.witness_line(group, witness)
-    title = f"{one.name} {one.version}".strip()
-    heading = [f"{one.op.name} in {one.dtype.name}, by {title} ({one.ran_on}):", finding]
+
+    title = f"{run.impl} {caller.version}".strip()
+    heading = [f"{op.name} in {run.dtype}, by {title} ({run.entrant.ran_on}):", run.line(finding)]
+    settings = [f'os.environ.setdefault("LABKIT_DEVICE", "{device}")'] if device else []
+    if container == "jax" and run.entrant.ran_on == "host":
+        settings.append('jax.config.update("jax_platforms", "cpu")')
+    if container == "jax" and any(x.itemsize == 8 for x in args):
+        settings.append('jax.config.update("jax_enable_x64", True)')
     parts = [
         "\n".join(f"# {' '.join(line.split())}" for line in heading),
         "\n".join(sorted(program.imports | ({"import os"} if device else set()))),
-        "\n".join(_settings(one, container, device)),
+        "\n".join(settings),
         "\n".join(program.statements).strip("\n"),
         "\n".join(body).strip("\n"),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _chosen(groups: Sequence[Group], row: Any) -> Group:
-    if not groups:
+def _chosen(runs: Sequence[Run], row: Any) -> tuple[Run, Finding]:
+    rows = [(run, finding) for run in runs for finding in run.findings]
+    if not rows:
         raise ArgumentError("Nothing diverges, so there is no witness to reproduce.")
     try:
-        return groups[operator.index(row)]
+        return rows[operator.index(row)]
     except (IndexError, TypeError):
         raise ArgumentError(
-            f"row is {row!r}. Pass a row of `divergences`, from 0 to {len(groups) - 1}."
+            f"row is {row!r}. Pass a row of `divergences`, from 0 to {len(rows) - 1}."
         ) from None
 
 
-def _identifier(name: str) -> str:
-    return f"run_{re.sub(r'[^0-9A-Za-z]+', '_', name).strip('_')[:30]}".rstrip("_")
+def _function_of(run: Run) -> Any:
+    op, vendor = run.entrant.op, run.entrant.caller.vendor
+    if isinstance(vendor, ArrayLibrary):  # The bare spelling, without the adapter around it.
+        return op.vendor(vendor.module, import_module(vendor.module))
+    return vendor.native(op, np.dtype(run.dtype)) if vendor else run.entrant.caller.function
 
 
-def _container_of(one: Implementation) -> str:
-    return one.vendor.container if one.vendor else one.container
-
-
-def _function_of(one: Implementation) -> Any:
-    if isinstance(one.vendor, ArrayLibrary):  # The bare spelling, without the adapter around it.
-        return one.op.vendor(one.vendor.module, import_module(one.vendor.module))
-    return one.vendor.native(one.op, one.dtype) if one.vendor else one.function
-
-
-def _settings(one: Implementation, container: str, device: str | None) -> list[str]:
-    lines = [f'os.environ.setdefault("LABKIT_DEVICE", "{device}")'] if device else []
-    if container == "jax" and one.ran_on == "host":
-        lines.append('jax.config.update("jax_platforms", "cpu")')
-    if container == "jax" and one.dtype.itemsize == 8:
-        lines.append('jax.config.update("jax_enable_x64", True)')
-    return lines
-
-
-def _moved(program: Program, name: str, x: np.ndarray, container: str) -> str:
+def _moved(name: str, x: Any, container: str) -> str:
     """Source that puts the NumPy array called `name` in `container`."""
-    if container == "numpy":
+    if container == "numpy" or not isinstance(x, np.ndarray):
         return name
     if container == "jax":
         return f"jax.device_put({name})"
-    if container == "cupy" or (container == "torch-cuda" and not x.flags.c_contiguous):
-        program.imports.add("from labkit.vendors import from_numpy")
-        return f"from_numpy({name}, {container!r})"
+    if container == "cupy":
+        if x.flags.c_contiguous:
+            return f"cupy.asarray({name})"
+        memory = f"cupy.asarray({name}.base).data + {memory_under(x)[1]}"
+        return f"cupy.ndarray({name}.shape, {name}.dtype, {memory}, {name}.strides)"
     if min(x.strides, default=0) < 0:
-        name += ".copy()"
+        name, x = f"{name}.copy()", x.copy()
     tensor = f"torch.from_numpy({name})"
     if x.dtype.type.__module__ != "numpy":
         tensor = f"torch.from_numpy({name}.view(np.int{8 * x.itemsize})).view(torch.{x.dtype.name})"
-    return f"{tensor}.cuda()" if container == "torch-cuda" else tensor
+    if container == "torch" or x.flags.c_contiguous:
+        return tensor if container == "torch" else f"{tensor}.cuda()"
+    layout = f"{x.shape}, {[step // x.itemsize for step in x.strides]}, dtype=torch.{x.dtype.name}"
+    return f'torch.empty_strided({layout}, device="cuda").copy_({tensor})'
 
 
-def _check(program: Program, witness: Witness, container: str, returns: type) -> list[str]:
-    if witness.kind is Kind.RAISED:
+def _blocks(run: Run, finding: Finding, program: Program) -> list[str]:
+    """The context managers under which the call shows the divergence."""
+    caller = run.entrant.caller
+    blocks = ["lk.emulate()"] * (caller.container == "torch" and bool(caller.launches))
+    if finding.kind in OBSERVED:
+        return [*blocks, "lk.trace() as traced"]
+    endless = finding.kind is Kind.RAISED and finding.witness.got.startswith("EndlessKernel")
+    if endless or finding.kind is Kind.INDEX_OVERFLOW:
+        program.imports.add("from labkit.devices import context")
+        blocks.append(f'context.using("cpu", {"max_steps" if endless else "sample"}=True)')
+    return blocks
+
+
+def _check(program: Program, run: Run, finding: Finding) -> list[str]:
+    kind, witness, returns = finding.kind, finding.witness, run.entrant.returns
+    if kind in (Kind.RAISED, Kind.INDEX_OVERFLOW):
         return []
-    if witness.kind is Kind.WRONG_CONTAINER:
-        wanted = f"isinstance(result, {_ARRAY_TYPES[container]})"
-        return [f"assert {wanted} and result.dtype != object, type(result)"]
+    if kind in OBSERVED:
+        return [
+            "print(traced)",
+            f'assert "{kind.label}" not in set(traced.events["event"]), "{kind.label}"',
+        ]
+    outputs = list(run.judges[finding.key].op.outputs(witness.input))
+    if kind is Kind.WRONG_CONTAINER and len(outputs) > 1:
+        return [f"assert isinstance(result, tuple | list | dict) and len(result) == {len(outputs)}"]
+    if kind is Kind.WRONG_CONTAINER:
+        wanted = _ARRAY_TYPES.get(
+            run.entrant.caller.container.removesuffix("-cuda"), "cupy.ndarray"
+        )
+        return [f"assert isinstance(result, {wanted}) and result.dtype != object, type(result)"]
     result = "result.values" if issubclass(returns, tuple) else "result"
-    if witness.kind is Kind.WRONG_DTYPE:
+    if len(outputs) > 1:
+        key = finding.output if issubclass(returns, dict) else outputs.index(finding.output)
+        result = f"result[{key!r}]"
+    if kind is Kind.WRONG_DTYPE:
         name = f'str(getattr({result}, "dtype", None)).removeprefix("torch.")'
         return [f"got = {name}", f"assert got == {witness.want!r}, got"]
-    if witness.kind is Kind.WRONG_SHAPE:
+    if kind is Kind.WRONG_SHAPE:
         return [f"got = tuple(np.shape({result}))", f"assert got == {witness.want}, got"]
     index = ", ".join(map(str, witness.position or ())) or "()"
-    on_a_device = returns.__module__.startswith(("torch", "cupy"))
+    home = run.entrant.caller.container if len(outputs) > 1 else returns.__module__
+    on_a_device = home.startswith(("torch", "cupy"))
     element = f"{result}[{index}].item()" if on_a_device else f"np.asarray({result})[{index}]"
     return [
         f"want = {program.expression(witness.want)}",
         f"got = want.dtype.type({element})",
         'print("got", got, "want", want)',
-        f'assert {_condition(witness)}, "{witness.kind.label}"',
+        f'assert {_condition(finding)}, "{kind.label}"',
     ]
 
 
-def _condition(witness: Witness) -> str:
-    if witness.kind in _CHECKS:
-        return _CHECKS[witness.kind]
-    if not floats.is_float(witness.want.dtype):
-        return "got == want"
+def _condition(finding: Finding) -> str:
+    witness = finding.witness
+    if finding.kind in _CHECKS or not floats.is_float(witness.want.dtype):
+        return _CHECKS.get(finding.kind, "got == want")
     distance = abs(float(witness.got) - float(witness.want))
     unit = float(floats.ulp_of(witness.want, witness.want.dtype))
     # `want` is itself rounded, so allow for that, but never so much that this answer would pass.

@@ -21,3 +21,11 @@ def check(op, function, **options):
 
 def kinds(result):
     return set(result.divergences["kind"])
+
+
+def each(source, **options):
+    """A kernel of (x, y, n) with a thread for each element."""
+    return lk.Kernel(source).bind(
+        lambda x: dict(grid=-(-x.size // 256), block=256, args=(x, lk.out(x.shape), x.size)),
+        **options,
+    )

@@ -1,10 +1,10 @@
-"""The keywords and the shapes that a candidate is called with."""
+"""The keywords that a candidate is called with."""
 
 import numpy as np
 import pytest
 
 import labkit as lk
-from tests.study.compare.faulty import check, relu, relu_dropping_nan
+from tests.study.compare.faulty import check
 
 MATRIX = [(np.arange(-3, 3).reshape(2, 3),)]
 LEAKY = """__global__ void leaky(const float* x, float* y, float slope) {
@@ -45,27 +45,12 @@ def test_a_candidate_that_lacks_an_argument_hears_of_the_params():
     assert "'min'" in result.divergences["got"][0]
 
 
-@pytest.mark.parametrize(
-    "kind, function",
-    [
-        ("lost_nan", lambda x: relu(x) if x.ndim == 1 else relu_dropping_nan(x)),
-        ("inaccurate", lambda x: relu(x.ravel("K")).reshape(x.shape)),
-    ],
-    ids=["on a path of its own", "when transposed"],
-)
-def test_a_fault_that_needs_a_matrix_is_found(kind, function):
-    (x,) = check("relu", function).divergences.set_index("kind").loc[kind, "input"]
-    assert x.ndim == 2 and x.size <= 64
+def test_a_param_that_was_not_passed_on_is_named_beside_the_divergence():
+    def leaky(x, slope=0.01):
+        return np.maximum(x, x * slope)
 
-
-def test_a_candidate_for_vectors_is_not_faulted_on_matrices():
-    def by_length(x):
-        y = np.full(x.size, np.nan, x.dtype)
-        y[: len(x)] = relu(x.ravel()[: len(x)])
-        return y.reshape(x.shape)
-
-    def unpacking(x):
-        (length,) = x.shape
-        return relu(x[:length])
-
-    assert lk.compare("relu", [by_length, unpacking, lambda x: relu(x.ravel())], []).ok
+    result = check("leaky_relu", leaky, inputs=MATRIX, params={"negative_slope": 0.25})
+    assert "no parameter for negative_slope=0.25" in repr(result)
+    with pytest.raises(AssertionError, match=r"no parameter for negative_slope=0\.25"):
+        result.assert_ok()
+    assert not check("leaky_relu", leaky, inputs=MATRIX, params={"negative_slope": 0.01}).notes

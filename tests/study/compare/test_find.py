@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit import floats, skips
+from labkit import floats
 from tests.study.compare.faulty import SPECIALS, check, kinds, relu, relu_dropping_nan
 
 
@@ -149,11 +149,11 @@ def test_an_element_that_a_kernel_never_writes_shows(device):
     assert kinds(result) == {"spurious_nan"} and "ever written" in repr(result)
 
 
-def test_a_missing_dtype_is_a_skipped_row_that_labkit_run_does_not_report(tmp_path, monkeypatch):
-    monkeypatch.setenv(skips.LOG_VARIABLE, str(tmp_path / "log"))
+def test_a_missing_dtype_is_a_skipped_row_that_labkit_run_does_not_report(caplog):
+    caplog.set_level("INFO", "labkit.skips")
     result = lk.compare("scal", None, ["openblas"], dtype="float16", inputs=[[1]])
     assert result.skipped.values.tolist() == [["openblas", "openblas has no float16 scal"]]
-    assert not (tmp_path / "log").exists()
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -175,6 +175,9 @@ def test_a_missing_dtype_is_a_skipped_row_that_labkit_run_does_not_report(tmp_pa
         (dict(max_ulp=float("nan")), "max_ulp"),
         (dict(seed=None), "seed"),
         (dict(device="tpu"), "device"),
+        (dict(largest=-1), "largest"),
+        (dict(largest=2**60), "largest"),
+        (dict(inputs=[[1, 2, 3]], multiple_of=2), "None of the inputs"),
     ],
 )
 def test_misuse_is_refused_with_its_remedy(options, message):

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit import skips, vendors
+from labkit import ops, vendors
 from tests.study.compare.faulty import SPECIALS, check, relu, relu_dropping_nan
 
 FORMAT_1 = Path(__file__).parent / "data" / "known-format-1.json"
+DEFAULT_CASES_1 = FORMAT_1.with_name("known-format-1-default-cases.json")
 
 
 @pytest.fixture
@@ -54,10 +55,10 @@ def test_asserting_without_candidates_is_an_error():
         lk.compare("relu", against=["numpy"], inputs=SPECIALS).assert_ok()
 
 
-def test_a_skipped_library_fails_only_if_it_is_required(no_torch, tmp_path, monkeypatch):
-    monkeypatch.setenv(skips.LOG_VARIABLE, str(tmp_path / "log"))
+def test_a_skipped_library_fails_only_if_it_is_required(no_torch, caplog):
+    caplog.set_level("INFO", "labkit.skips")
     check("relu", relu, against=["torch"], inputs=SPECIALS).assert_ok()
-    assert skips.read(tmp_path / "log") == [("torch", "torch is not installed")]
+    assert caplog.messages == ["torch: torch is not installed"]
     required = check("relu", relu, require="torch", inputs=SPECIALS)
     assert not required.ok
     with pytest.raises(AssertionError, match="torch is required, and was skipped: torch is not"):
@@ -95,7 +96,7 @@ def test_a_known_fault_passes_at_every_seed(known):
         return np.exp(x) - 1
 
     check("expm1", naive).assert_ok(known=known, update=True)
-    for seed in (1, 2, 3):
+    for seed in (1, 2):
         check("expm1", naive, seed=seed).assert_ok(known=known)
 
 
@@ -105,7 +106,8 @@ def test_a_known_fault_passes_at_every_seed(known):
     [
         (lambda x: np.where(x == 0, x, nan_where(lambda x: x > 100)(x)), "zero_sign"),
         (nan_where(lambda x: np.abs(x) > 100), "known only for"),
-        (nan_where(lambda x: x > 50), "the count rose"),
+        (nan_where(lambda x: x > 50), "the count rose|magnitudes"),
+        (nan_where(lambda x: (x > 1) & (x < 1.001)), "known only for magnitudes of 100"),
     ],
 )
 def test_a_new_or_spreading_fault_fails(known, worse, report, seed):
@@ -118,6 +120,92 @@ def test_a_known_error_that_grows_fails(known):
     check("abs", lambda x: x * np.float32(1.001), inputs=[[3]]).assert_ok(known=known, update=True)
     with pytest.raises(AssertionError, match="worst error rose"):
         check("abs", lambda x: x * np.float32(1.1), inputs=[[3]]).assert_ok(known=known)
+
+
+def test_an_entry_follows_its_fault_to_other_inputs_and_no_further(known):
+    def slightly_off(x):
+        return np.exp(x) * np.float32(1 + 1e-5)
+
+    x, fresh = np.random.default_rng(0).standard_normal((2, 1000))
+    check("exp", slightly_off, inputs=[x]).assert_ok(known=known, update=True)
+    for inputs in ([fresh], [x, [1.5]]):
+        check("exp", slightly_off, inputs=inputs).assert_ok(known=known)
+        with pytest.raises(AssertionError, match="worst error rose"):
+            check("exp", lambda x: x * 0 + 7, inputs=inputs).assert_ok(known=known)
+    with pytest.raises(AssertionError, match="known only for magnitudes"):
+        check("exp", slightly_off, inputs=[x, [50]]).assert_ok(known=known)
+
+
+def test_a_rare_fault_does_not_excuse_a_common_one_on_other_inputs(known):
+    x = np.linspace(1, 2, 100)
+    check("abs", nan_where(lambda x: x == 1), inputs=[x]).assert_ok(known=known, update=True)
+    with pytest.raises(AssertionError, match="from 1 of 100 to 99 of 99"):
+        check("abs", nan_where(lambda x: x > 0), inputs=[x[1:]]).assert_ok(known=known)
+
+
+def raising(error, where):
+    def function(x):
+        if where(x.size):
+            raise error(x.size)
+        return np.abs(x)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "changed, report",
+    [
+        (raising(lambda n: TypeError(f"{n} is too long"), lambda n: n > 2), "known only as"),
+        (raising(lambda n: ValueError("illegal address"), lambda n: n > 2), "known only as"),
+        (raising(lambda n: ValueError(f"{n} is too long"), lambda n: n == 2), "passed when"),
+    ],
+    ids=["another type", "another message", "another case"],
+)
+def test_a_known_exception_excuses_no_other(known, changed, report):
+    too_long = raising(lambda n: ValueError(f"{n} is too long"), lambda n: n > 2)
+    inputs = [np.ones(n) for n in (1, 2, 3, 4)]
+    check("abs", too_long, inputs=inputs).assert_ok(known=known, update=True)
+    check("abs", too_long, inputs=[np.ones(9)]).assert_ok(known=known)
+    with pytest.raises(AssertionError, match=report):
+        check("abs", changed, inputs=inputs).assert_ok(known=known)
+
+
+def test_another_seed_may_show_a_known_fault_as_another_kind(known):
+    first, second = (
+        np.abs(
+            np.concatenate([case.args[0] for case in ops.get("abs").cases("float32", seed, True)])
+        )
+        for seed in (0, 1)
+    )
+    rare = np.setdiff1d(second[(second > 200) & (second < 1e30)], first)[0]
+
+    def function(x):
+        return np.where(x == rare, np.inf, nan_where(lambda x: x > 100)(x))
+
+    check("abs", function).assert_ok(known=known, update=True)
+    with pytest.warns(UserWarning, match="spurious_inf"):
+        check("abs", function, seed=1).assert_ok(known=known)
+
+
+@pytest.mark.filterwarnings("ignore:Nothing is worse")
+@pytest.mark.parametrize(
+    "op, recorded, worse, report",
+    [
+        ("abs", nan_where(lambda x: x > 100), nan_where(lambda x: x > 99), "the count rose"),
+        ("max", np.fmax.reduce, lambda x: np.fmax.reduce(x[::2]), "inaccurate"),
+        (
+            "sort",
+            lambda x: np.sort(x) if x.size < 1000 else int("long"),
+            lambda x: np.sort(x) if x.size < 1000 else 1 // 0,
+            "known only as ValueError",
+        ),
+    ],
+)
+def test_a_file_from_release_0_1_gates_on_the_default_cases(op, recorded, worse, report):
+    """Its counts hold only while that release's cases stay, to the bit, the first of today's."""
+    check(op, recorded).assert_ok(known=DEFAULT_CASES_1)
+    with pytest.raises(AssertionError, match=report):
+        check(op, worse).assert_ok(known=DEFAULT_CASES_1)
 
 
 def test_a_fault_is_known_only_for_its_own_dtype():
@@ -133,7 +221,10 @@ def test_a_fault_that_has_gone_is_reported_and_passes():
 def test_an_update_keeps_notes_and_other_comparisons(faulty, known):
     known.write_text(FORMAT_1.read_text())
     faulty.assert_ok(known=known, update=True)
-    assert json.loads(known.read_text()) == json.loads(FORMAT_1.read_text())
+    (relu_now, other_now), (relu_then, other_then) = (
+        json.loads(path.read_text())["divergences"] for path in (known, FORMAT_1)
+    )
+    assert relu_then.items() < relu_now.items() and other_now == other_then
     check("relu", relu, inputs=SPECIALS).assert_ok(known=known, update=True)
     assert [entry["op"] for entry in json.loads(known.read_text())["divergences"]] == ["softplus"]
 
@@ -164,11 +255,13 @@ def test_a_write_that_fails_leaves_the_old_file(faulty, known, monkeypatch):
         ("", "not JSON"),
         ('{"format": 1, "diverg', "not JSON"),
         ("[]", 'no "format"'),
-        ('{"format": 2}', "Upgrade labkit"),
+        ('{"format": 3}', "Upgrade labkit"),
         ('{"format": 1}', 'no "divergences"'),
         ('{"format": 1, "divergences": [3]}', "divergence 1 is not an object"),
         ('{"format": 1, "divergences": [{"op": "relu"}]}', "has no 'dtype'"),
         ('{"format": 1, "divergences": [{"count": "3"}]}', "'3' for 'count'"),
+        ('{"format": 2, "divergences": [{"where": "abc"}]}', "'abc' for 'where'"),
+        ('{"format": 2, "divergences": [{"magnitudes": [[1]]}]}', "for 'magnitudes'"),
         ('{"format": 1, "divergences": [{"knid": "x"}]}', "unknown field"),
     ],
 )

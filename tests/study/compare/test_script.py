@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import ml_dtypes
@@ -11,12 +12,14 @@ import numpy as np
 import pytest
 
 import labkit as lk
+from labkit import ops, vendors
 from labkit.study.compare.literals import array_source
 from labkit.study.compare.source import Program
 from tests.study.compare import faulty
 from tests.study.compare.faulty import SPECIALS, check, relu_dropping_nan
 
 FLOOR = np.float32(0)
+WITHOUT_LABKIT = "import sys; sys.modules['labkit'] = None\n"
 
 
 @pytest.fixture
@@ -66,7 +69,7 @@ def test_a_kernel_brings_its_headers_and_flags(last_line, tmp_path):
     square = kernel.bind(lambda x: dict(grid=x.size, block=1, args=(x, lk.out(x.shape))))
     script = check("square", square, inputs=[[-2]]).script()
     (folder / "square.cuh").unlink()
-    assert "my kernels" not in script
+    assert "my kernels" not in script and "pickle" not in script
     assert last_line(script) == "AssertionError: spurious_nan"
 
 
@@ -77,12 +80,27 @@ def test_a_library_script_needs_only_that_library(last_line):
     assert last_line(script) == "AssertionError: lost_nan"
 
 
-def test_a_spelling_from_the_catalogue_is_copied_into_the_script():
+@pytest.mark.parametrize("library", ["numpy", "openblas", "torch", "jax"])
+def test_every_library_call_is_written_without_labkit(library, monkeypatch):
+    vendor, dtype = vendors.get(library), np.dtype("float32")
+    if reason := vendor.unavailable():
+        pytest.skip(reason)
+    for op in filter(vendor.has, map(ops.get, ops.names())):
+        spelt = library != "openblas"
+        function = op.vendor(library, import_module(library)) if spelt else vendor.native(op, dtype)
+        program = Program(set(), standalone=True)
+        program.define("f", function)
+        source = "\n".join([*program.imports, *program.statements])
+        with monkeypatch.context() as patch:
+            for name in [name for name in sys.modules if name.startswith("labkit")]:
+                patch.setitem(sys.modules, name, None)
+            exec(source, {})
+
+
+def test_a_spelling_from_the_catalogue_is_copied_into_the_script(last_line):
     pytest.importorskip("torch")
     script = lk.compare("vector_norm", None, ["torch"], inputs=[[1e30, 1e30]]).script()
-    assert "labkit" not in script
-    with pytest.raises(AssertionError, match="spurious_inf"):
-        exec(script, {})
+    assert last_line(WITHOUT_LABKIT + script) == "AssertionError: spurious_inf"
 
 
 def test_a_jitted_function_runs_in_float64(last_line):
@@ -155,11 +173,11 @@ PAIR = (lambda x: x + 10, lambda x: x + 20)
     ],
 )
 def test_a_function_is_written_out_with_all_that_it_uses(function):
-    program, namespace = Program(reserved=set()), {}
-    name = program.define("f", function)
+    program, namespace = Program(set(), standalone=False), {}
+    program.define("f", function)
     source = "\n".join([*program.imports, *program.statements])
     exec(source, namespace)
-    assert namespace[name](5) == function(5) and "pickle" not in source
+    assert namespace["f"](5) == function(5)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
@@ -169,7 +187,7 @@ def test_an_array_is_written_to_the_bit(dtype):
     zeros = np.array([0.0, -0.0, np.nan, -np.nan], dtype)
     shaped = bits[:60].reshape(6, 10)
     for x in (bits, bits[:40], bits[::-3], shaped, shaped.T, nans, zeros, zeros.repeat(50)):
-        program, namespace = Program(reserved=set()), {}
+        program, namespace = Program(set(), standalone=False), {}
         source = program.noted(array_source(x))
         exec("\n".join([*program.imports, f"x = {source}"]), namespace)
         back = namespace["x"]

@@ -1,0 +1,206 @@
+"""What an implementation is tried on, in order, and what is said of whatever is left out."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, product
+from typing import Any
+
+import numpy as np
+
+from labkit import floats
+from labkit.errors import EndlessKernel, KernelFault, Unsupported
+from labkit.frontends.cuda import BoundKernel
+from labkit.ops import Case
+from labkit.study.compare.run import Run
+from labkit.study.compare.trials import Arrays, Entrant, Trial, size_of
+
+_MOST_REFUSALS = 50  # in a row; each may cost a compilation
+_LARGE_CASE_SECONDS = 10
+_GROWTH = 16  # from one large case to the next
+_ROUGHLY = 2**-5
+_EXAMPLE_SIZE = 2**12
+
+
+@dataclass
+class Exam:
+    run: Run
+    own_cases: bool  # labkit chose them, so a candidate need not take every layout
+    tick: Callable[[], object]
+    refusals: list[str] = field(default_factory=list)  # the reason for each case that could not run
+    tried: list[Case] = field(default_factory=list)
+    batched: Entrant | None = None  # if it takes batches
+    stopped: bool = False
+    fails_on_ordinary_numbers: bool = False
+
+    def listed(self, cases: Sequence[Case]) -> None:
+        """The op's own cases, or the user's."""
+        in_a_row = 0
+        for case in cases:
+            in_a_row = 0 if self._sit(case, self.run.entrant, record=True) else in_a_row + 1
+            self.tick()
+            if self.stopped or (in_a_row > _MOST_REFUSALS and not self.run.entrant.caller.vendor):
+                return
+
+    def batches(self, seed: int) -> None:
+        """Nothing obliges a function to take more than vectors. One that does must be right."""
+        op = self.run.entrant.op.batched()
+        if op is None or self.stopped:
+            return
+        judge = replace(self.run.entrant, op=op)
+        cases = op.cases(self.run.dtype, seed)
+        first = next(cases)
+        try:
+            trial = judge.attempt(first.args, first.outputs)
+        except Unsupported as reason:
+            self.refusals.append(str(reason))
+            return
+        if why := _why_not_batches(trial, judge, self.run.entrant):
+            shape = "×".join(map(str, first.args[0].shape))
+            self.run.untried.append(f"batches (for a {shape} matrix it {why})")
+            return
+        self.batched = judge
+        for case in chain([first], cases):
+            self._sit(case, judge)
+
+    def layouts(self) -> None:
+        """A kernel that is given strides must follow each argument's own."""
+        caller = self.run.entrant.caller
+        if not any(getattr(launch, "strided", 0) for launch in caller.launches.values()):
+            if isinstance(getattr(caller.function, "func", caller.function), BoundKernel):
+                self.run.untried.append("strides (bind copies views, without strided=True)")
+            return
+        for case in self._examples():
+            judge = self.batched if self.batched and case.args[0].ndim > 1 else self.run.entrant
+            for args in _in_each_layout(case.args):
+                self._sit(replace(case, args=args), judge)
+
+    def large(self, seed: int) -> None:
+        """Arrays past the sizes at which a capped grid runs out. They hold ordinary numbers."""
+        for judge in filter(None, [self.run.entrant, self.batched]):
+            if judge is self.batched and judge.op.elementwise:
+                return
+            for case in judge.op.large_cases(self.run.dtype, seed):
+                start, beyond = time.process_time(), f"{case.args[0].size:,} elements or more"
+                try:
+                    trial = judge.attempt(case.args, case.outputs)
+                except Unsupported as reason:
+                    self.run.untried.append(f"{beyond} ({reason})")
+                    break
+                if why := _declined(trial):
+                    self.run.untried.append(f"{beyond} (it {why})")
+                    break
+                self.run.enter(trial, judge, large=True)
+                self.run.calls += 1
+                if trial.divergences:
+                    return
+                if (time.process_time() - start) * _GROWTH > _LARGE_CASE_SECONDS:
+                    self.run.untried.append(f"more than {case.args[0].size:,} elements (too slow)")
+                    break
+
+    def _examples(self) -> list[Case]:
+        """An ordinary case with each number of axes, whose shortest side is long."""
+
+        def merit(case: Case) -> tuple[Any, ...]:
+            fits = size_of(case.args) <= _EXAMPLE_SIZE
+            return _is_plain(case), fits, min(case.args[0].shape)
+
+        ranked = sorted((case for case in self.tried if case.args[0].ndim), key=merit)
+        return list({case.args[0].ndim: case for case in ranked}.values())
+
+    def _sit(self, case: Case, judge: Entrant, record: bool = False) -> bool:
+        """Whether the case could be run."""
+        if self.stopped:
+            return False
+        try:
+            trial = judge.attempt(case.args, case.outputs, record)
+        except Unsupported as reason:
+            self.refusals.append(str(reason))
+            self.run.calls += 1
+            return False
+        if why := self._why_not_strided(trial, case, judge):
+            if not any(phrase.startswith("strides") for phrase in self.run.untried):
+                self.run.untried.append(f"strides (it {why})")
+        else:
+            self.run.enter(trial, judge)
+            self.tried += [] if trial.error else [case]
+            self.fails_on_ordinary_numbers |= _is_plain(case) and bool(trial.divergences)
+        self.run.calls += 1
+        if isinstance(trial.error, EndlessKernel):  # Every other such input would cost as long.
+            self.refusals.append("the remaining cases were left out, after one that never ended")
+            self.stopped = True
+        return True
+
+    def _why_not_strided(self, trial: Trial, case: Case, judge: Entrant) -> str | None:
+        """To refuse a view is no fault. To take one and give wrong numbers is."""
+        if not self.own_cases or judge.caller.vendor or _is_contiguous(case.args):
+            return None
+        if why := _declined(trial):
+            with_copies = judge.attempt(tuple(x.copy() for x in case.args), case.outputs)
+            return None if with_copies.error else why
+        return None
+
+
+def _declined(trial: Trial) -> str | None:
+    """How a call turned its arguments down. A kernel that faults has taken them."""
+    if trial.error is None or isinstance(trial.error, KernelFault):
+        return None
+    return f"raises {type(trial.error).__name__}"
+
+
+def _why_not_batches(trial: Trial, judge: Entrant, for_vectors: Entrant) -> str | None:
+    """What shows that a function was written for one row, given its answer to several."""
+    if judge.caller.needs_rows:
+        return None
+    if trial.error:
+        return _declined(trial)
+    if trial.refusal:
+        return f"gives {trial.refusal.kind.label} {trial.refusal.got}"
+    verdict = next(iter(trial.verdicts.values()))
+    right = _right_rows(verdict.got, verdict.want)
+    if judge.op.elementwise or not trial.divergences or right.all():
+        return None
+    x = trial.args[0]
+    flat = tuple(arg.ravel() if arg.shape == x.shape else arg for arg in trial.args)
+    if all(arg.ndim == 0 or arg.size == x.size for arg in flat):
+        want = for_vectors.op.expect(flat).want
+        if want.size == verdict.got.size and _right_rows(verdict.got, want).all():
+            return "answers as if for one long row"
+    others = verdict.got.reshape(len(x), -1)[1:]
+    unwritten = np.unique(floats.to_bits(others)).size == 1 or np.array_equal(others, x[1:])
+    if right[0] and unwritten:
+        return "answers for the first row alone"
+    return None if right.any() else "gives wrong numbers in every row"
+
+
+@np.errstate(all="ignore")
+def _right_rows(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """Roughly so: a function may be less accurate than it should be, and still take batches."""
+    got, want = (x.astype(np.float64).reshape(len(got), -1) for x in (got, want))
+    return (np.abs(got - want) <= _ROUGHLY * np.abs(want).max(1, keepdims=True)).all(1)
+
+
+def _is_contiguous(args: Arrays) -> bool:
+    return all(x.flags.c_contiguous for x in args)
+
+
+def _is_plain(case: Case) -> bool:
+    return case.family == "ordinary" and case.args[0].ndim > 0 and _is_contiguous(case.args)
+
+
+def _in_each_layout(args: Arrays) -> Iterator[Arrays]:
+    """All of the arguments in each layout, and then each alone, so that their strides differ."""
+    places = [n for n, x in enumerate(args) if x.ndim]
+    groups = [places, *([n] for n in places if len(places) > 1)]
+    for lay_out, group in product((_stepped, _padded, np.asfortranarray), groups):
+        laid = tuple(lay_out(x) if n in group else x for n, x in enumerate(args))
+        if not _is_contiguous(laid):
+            yield laid
+
+
+def _stepped(x: np.ndarray) -> np.ndarray:
+    return np.stack([x, x[..., ::-1], np.roll(x, 1)], -1)[..., 0]
+
+
+def _padded(x: np.ndarray) -> np.ndarray:
+    return np.concatenate([x, x[..., ::-1]], -1)[..., : x.shape[-1]]

@@ -1,0 +1,158 @@
+"""Checks that need no reference: races, 32-bit indices, and answers that depend on the batch."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from labkit import arrays, floats
+from labkit.devices import context
+from labkit.errors import IndexOverflow, LabkitError, OutOfRange, Unsupported
+from labkit.floats import Kind
+from labkit.ops import Case, Op
+from labkit.study.compare.run import Run
+from labkit.study.compare.trials import Arrays, Divergence, Entrant, size_of
+
+_OBSERVED_SIZE = 2**17  # of one of labkit's cases
+_OBSERVED_INPUTS = 2**22  # elements, in all of the user's inputs
+_LONG_ROW = 4096
+_BATCH = (2100, 1024)
+_SMALLER_BATCHES = np.cumsum([0, *[1] * 16, *[8] * 8, *[128] * 4, 512])
+
+
+def observe(run: Run, on_cpu: Entrant, cases: Sequence[Case], own_cases: bool) -> None:
+    """Look for races and uninitialised values, which a right answer does not rule out."""
+    what = "races and uninitialised values"
+    chosen = _telling(cases) if own_cases else _affordable(cases)
+    if not own_cases and len(chosen) < len(cases):
+        run.untried.append(f"{what} in the {len(cases) - len(chosen):,} largest inputs")
+    # What made a result wrong may be what an observer can name.
+    suspects = [found.args for found in run.plainest.values()]
+    suspects = [args for args in suspects if own_cases and size_of(args) <= _OBSERVED_SIZE]
+    limits: list[str] = []
+    for number, args in enumerate([*(case.args for case in chosen), *suspects]):
+        try:
+            found, unchecked = on_cpu.observe(args)
+        except Unsupported as reason:
+            limits.append(str(reason))
+            break
+        run.note(found, on_cpu, number)
+        limits += filter(None, unchecked)
+    run.untried += [f"{what} ({limit.rstrip('.')})" for limit in limits[:1]]
+
+
+def _telling(cases: Sequence[Case]) -> list[Case]:
+    """Which accesses meet depends mostly on the shape, and sometimes on the values.
+
+    So for each size, to within a factor of four, one case in whole vectors and one with a tail;
+    and a short case of each family.
+    """
+    by_shape: dict[Any, Case] = {}
+    by_family: dict[str, Case] = {}
+    for case in sorted(cases, key=lambda case: case.family != "ordinary"):
+        x = case.args[0]
+        if size_of(case.args) <= _OBSERVED_SIZE * len(case.args):
+            scales = tuple(side.bit_length() // 2 for side in x.shape)
+            by_shape.setdefault((scales, x.size % 4 == 0), case)
+        if 32 < x.size <= 1025:
+            by_family.setdefault(case.family, case)
+    return list({id(case): case for case in (*by_shape.values(), *by_family.values())}.values())
+
+
+def _affordable(cases: Sequence[Case]) -> list[Case]:
+    ordered = sorted(cases, key=lambda case: size_of(case.args))
+    totals = np.cumsum([size_of(case.args) for case in ordered])
+    return ordered[: max(1, np.count_nonzero(totals <= _OBSERVED_INPUTS))]
+
+
+def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> None:
+    """Run a few blocks on arrays of `largest` elements, whose pages are never touched.
+
+    `ranks` are the numbers of axes that the candidate has been seen to take.
+    """
+    op, caller = on_cpu.op, on_cpu.caller
+    reasons, ran = (
+        [] if (layouts := _of_size(op, run.dtype, largest, ranks)) else ["no rows"],
+        False,
+    )
+    for layout in layouts:
+        args = tuple(np.broadcast_to(np.array(not shape, dtype), shape) for shape, dtype in layout)
+        huge = op.passed(args, lambda x: arrays.untouched(x.shape, x.dtype, caller.container))
+        try:
+            with context.using(sample=True), warnings.catch_warnings(action="ignore"):
+                caller.native(args, huge)
+            ran = True
+        except IndexOverflow as overflow:
+            words = {"got": "an index that wrapped", "want": "64 bits", "report": str(overflow)}
+            run.note([Divergence(Kind.INDEX_OVERFLOW, args, **words)], on_cpu, 0)
+            return
+        except OutOfRange as error:
+            reasons.append(f"out of range: {error}")
+        except Exception as error:  # Nothing is known of a result that was never computed.
+            reasons.append(f"{type(error).__name__}: {error}")
+    if reasons and not ran:
+        run.untried.append(f"{largest:,} elements ({' '.join(reasons[-1].split()).rstrip('.')})")
+
+
+def _of_size(op: Op, dtype: str, largest: int, ranks: set[int]) -> list[Any]:
+    """The arguments' shapes and dtypes, as long rows and as one vector, where each makes sense."""
+    length = math.lcm(_LONG_ROW, op.preconditions.multiple_of or 1)
+    if not (in_rows := op.shapes(dtype, -(-largest // length), length)):
+        return []
+    shape = in_rows[0][0]
+    flat = [((math.prod(shape),) if own == shape else own, its) for own, its in in_rows]
+    takes_rows = max(ranks) > 1
+    return [flat] * (1 in ranks and (op.elementwise or not takes_rows)) + [in_rows] * takes_rows
+
+
+def batch_dependence(run: Run, judge: Entrant, given: Arrays | None) -> None:
+    """Say so if a row's bits change with the number of rows. Both answers may be right."""
+    op = judge.op
+    if op.elementwise or (given is None and op is run.entrant.op and op.batched()):
+        return
+    if not _has_independent_rows(op, given or op.ordinary(run.dtype, 3, 40)):
+        return
+    args = given or op.ordinary(run.dtype, *_BATCH)
+    if args is None:
+        return
+    edges = np.linspace(0, len(args[0]), 3).astype(int) if given else _SMALLER_BATCHES
+
+    def bits(some: Arrays) -> np.ndarray:
+        result = judge.caller(*some)
+        return result[0] if isinstance(result, tuple) else result
+
+    try:
+        whole = bits(args)
+        for start, stop in pairwise(edges):
+            part = bits(_rows(args, start, stop))
+            differs = np.argwhere(~floats.same_bits(part, whole[start:stop]))
+            if len(differs) and floats.same_bits(bits(args), whole).all():  # and not by chance
+                at = tuple(differs[0])
+                run.batch_dependence = (
+                    f"a row gives {floats.decimal(whole[start:stop][at])} among {len(whole):,} "
+                    f"rows, and {floats.decimal(part[at])} among {stop - start:,}"
+                )
+            if len(differs):
+                return
+    except Exception:  # It need not take these sizes, and is not judged on them.
+        return
+
+
+def _has_independent_rows(op: Op, args: Arrays | None) -> bool:
+    """Whether the op gives the first row alone what it gives that row among the others."""
+    if args is None or args[0].ndim != 2 or len(args[0]) < 2:
+        return False
+    try:
+        alone, together = (op.expect(_rows(args, 0, rows)).want for rows in (1, 2))
+    except LabkitError:
+        return False
+    return together.shape[:1] == (2,) and np.array_equal(alone, together[:1], equal_nan=True)
+
+
+def _rows(args: Arrays, start: int, stop: int) -> Arrays:
+    rows = args[0].shape[:1]
+    per_row = [x.shape[:1] == rows and (x.ndim > 1 or len(x) != args[0].shape[1]) for x in args]
+    return tuple(x[start:stop] if cut else x for x, cut in zip(args, per_row, strict=True))
