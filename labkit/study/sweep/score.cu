@@ -5,13 +5,14 @@
 // labkit.floats.judging, and the tests hold the two together. In both kernels a block is one warp,
 // each thread takes `rounds` results (at most 255), and the block writes one row of totals.
 //
-// scorer.py defines T, PRECISION, MIN_EXPONENT, MAX_EXPONENT, ARITY, REFERENCE, the kinds and the
-// bins' columns.
+// scorer.py defines T, PRECISION, MIN_EXPONENT, MAX_EXPONENT, ARITY, CONSECUTIVE, REFERENCE, the
+// kinds and the bins' columns.
 
 typedef unsigned long long Key;  // orders results by error, then by lower position
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr int NEAR_AN_EDGE = 8;  // of a bucket, in float steps: 2^-22 ULP below the edge at 1/2
 constexpr int HIGH_WORD_OF_HALF = 0x3fe00000;
 
 __device__ constexpr double power_of_two(int exponent) {
@@ -63,32 +64,122 @@ struct Screened {
   Key worst;
 };
 
-// Nearly all the time goes here, so the loop is short and keeps its totals in registers.
-__global__ void screen(const T* xs, const T* ys, const T* zs, const T* gots, int rounds,
-                       double budget, bool* flags, Screened* rows) {
-  const unsigned fine_below = __double2hiint(fmin(budget, 3.0));  // where the eighth bucket ends
-  unsigned long long histogram = 0;                               // a byte a bucket
+// One thread's share of a block.
+struct Counts {
+  unsigned long long histogram = 0;  // a byte a bucket
   unsigned flagged = 0;
   Key worst = 0;
+};
+
+// A block's results, and the place of this thread's first.
+struct Stretch {
+  const T* gots;
+  bool* flags;
+  unsigned first;
+  int rounds;
+  double fine_below;
+};
+
+__device__ Counts screen_each(Stretch s, const T* xs, const T* ys, const T* zs) {
+  Counts counts;
 #pragma unroll 1
-  for (int round = 0; round < rounds; round++) {
-    const unsigned i = (blockIdx.x * rounds + round) * WARP + threadIdx.x;
-    const auto [x, y, z, exact, got] = result_at(i, xs, ys, zs, gots);
+  for (int round = 0; round < s.rounds; round++) {
+    const unsigned i = s.first + round * WARP;
+    const auto [x, y, z, exact, got] = result_at(i, xs, ys, zs, s.gots);
     if (isnan(got) && isnan(exact)) continue;
 
     const double error = fabs(got - exact) * steps_per_unit(exact);
-    const unsigned high = __double2hiint(error);
+    const unsigned high = __double2hiint(error), fine_below = __double2hiint(s.fine_below);
     const bool signs_agree = (__float_as_int(got) ^ __double2hiint(exact)) >= 0;
     const bool near_half = high - (HIGH_WORD_OF_HALF - 2) < 4;
     const bool near_overflow = fabsf(got) > float(LARGEST - 4 * LAST_STEP);
     if (high < fine_below && signs_agree && !near_half && !near_overflow) {
-      histogram += 1ull << 8 * bucket_of(error);
-      worst = max(worst, key_of(error, i));
+      counts.histogram += 1ull << 8 * bucket_of(error);
+      counts.worst = max(counts.worst, key_of(error, i));
     } else if (!(isinf(got) && signs_agree && fabs(exact) >= OUT_OF_RANGE)) {
-      flags[i] = true;
-      flagged++;
+      s.flags[i] = true;
+      counts.flagged++;
     }
   }
+  return counts;
+}
+
+__device__ bool are_all_nan(Stretch s) {
+  int least = INT_MAX;
+#pragma unroll 8
+  for (int round = 0; round < s.rounds; round++) {
+    least = min(least, __float_as_int(s.gots[s.first + round * WARP]) & INT_MAX);
+  }
+  return __all_sync(ALL_LANES, least > __float_as_int(INFINITY));
+}
+
+// Over a few thousand consecutive floats, most references are a cubic to within double's rounding.
+struct Cubic {
+  double a, b, c, d;
+
+  __device__ double at(double t) const { return fma(fma(fma(d, t, c), t, b), t, a); }
+
+  // Through the points of four lanes, by Newton's divided differences. Lane 0 has t = 0.
+  __device__ static Cubic through(double t, double y) {
+    const auto of = [](int lane, double value) { return __shfl_sync(ALL_LANES, value, lane); };
+    const double t1 = of(8, t), t2 = of(23, t), t3 = of(31, t), y0 = of(0, y);
+    const double slope = (y - y0) / t, b = of(8, slope);
+    const double bend = (slope - b) / (t - t1), c = of(23, bend);
+    const double d = (of(31, bend) - c) / (t3 - t2);
+    return {y0, b - t1 * (c - t2 * d), c - (t1 + t2) * d, d};
+  }
+};
+
+// `steps` is the reference in ULPs. Once an error is known, 32 bits are enough, and far cheaper.
+// This flags nothing: `flagged` says only whether some result needs a closer look.
+__device__ Counts screen_smooth(Stretch s, Cubic steps, double scale) {
+  const int half = __float_as_int(0.5f), bucket_width = 1 << 22;
+  unsigned low_buckets = 0, high_buckets = 0, from_an_edge = UINT_MAX;
+  int worst = -1, worst_round = 0;
+  double t = threadIdx.x;
+#pragma unroll 2
+  for (int round = 0; round < s.rounds; round++, t += WARP) {
+    const float got = s.gots[s.first + round * WARP];
+    const int error = __float_as_int(fma(double(got), scale, -steps.at(t))) & INT_MAX;
+    const int held = max(error, half - HALF_ULP_BUCKET * bucket_width + bucket_width / 2);
+    const int place = 8 * (unsigned(held) / bucket_width - half / bucket_width + HALF_ULP_BUCKET);
+    low_buckets += __funnelshift_lc(0, 1, place);  // a shift that gives 0 from 32 on
+    high_buckets += __funnelshift_lc(0, 1, place - 32);
+    from_an_edge = min(from_an_edge, unsigned(held + NEAR_AN_EDGE) % bucket_width);
+    worst_round = error > worst ? round : worst_round;
+    worst = max(worst, error);
+  }
+  const bool is_fine = __int_as_float(worst) < s.fine_below && from_an_edge > 2 * NEAR_AN_EDGE;
+  const Key key = key_of(__int_as_float(worst), s.first + worst_round * WARP);
+  return {(unsigned long long)high_buckets << 32 | low_buckets, !is_fine, key};
+}
+
+// The reference at 32 inputs, from the block's first to its last, shows what the rest needs.
+__device__ Counts screen_block(Stretch s, const T* xs, const T* ys, const T* zs) {
+  if constexpr (CONSECUTIVE) {
+    const int t = threadIdx.x * (s.rounds * WARP - 1) / (WARP - 1);
+    const double exact = reference(float(xs[s.first - threadIdx.x + t]), 0, 0);
+    if (__all_sync(ALL_LANES, isnan(exact)) && are_all_nan(s)) return {};
+
+    const double scale = steps_per_unit(__shfl_sync(ALL_LANES, exact, 0));
+    const Cubic steps = Cubic::through(t, exact * scale);
+    const bool is_ordinary = fabs(exact) >= SMALLEST_NORMAL && fabs(exact) < LARGEST / 2;
+    const bool fits = scale == steps_per_unit(exact) && fabs(steps.at(t) - exact * scale) < 0x1p-24;
+    if (__all_sync(ALL_LANES, is_ordinary && fits)) {
+      const Counts counts = screen_smooth(s, steps, scale);
+      if (!__any_sync(ALL_LANES, counts.flagged)) return counts;
+    }
+  }
+  return screen_each(s, xs, ys, zs);
+}
+
+// Nearly all the time goes here, so the loops are short and keep their totals in registers.
+__global__ void screen(const T* xs, const T* ys, const T* zs, const T* gots, int rounds,
+                       double budget, bool* flags, Screened* rows) {
+  const unsigned first = blockIdx.x * rounds * WARP + threadIdx.x;
+  const double fine_below = fmin(budget, 3.0);  // where the eighth bucket ends
+  const auto [histogram, flagged, worst] =
+      screen_block({gots, flags, first, rounds, fine_below}, xs, ys, zs);
 
   const unsigned long long even_bytes = 0x00ff00ff00ff00ff;
   Screened row = {histogram & even_bytes, (histogram >> 8) & even_bytes, flagged, worst};

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import mpmath
 import numpy as np
 
 from labkit import arrays, floats
@@ -94,7 +95,9 @@ class CompiledScorer(HostScorer):
     def _launch(self, name: str, bits: list[arrays.Array], *more: Any) -> None:
         *args, got = (x.view(self.inputs.dtype) for x in bits)
         common = (*[*args, None, None][:3], got, self.rounds, self.budget, self.flags)
-        kernel = _kernel(name, self.reference, self.inputs.dtype, self.inputs.arity)
+        kernel = _kernel(
+            name, self.reference, self.inputs.dtype, self.inputs.arity, self.inputs.sampled
+        )
         device = "gpu" if arrays.is_cupy(got) else "cpu"
         with context.using(device, alone=True):
             kernel.launch(self.blocks, _WARP, (*common, *more))
@@ -131,13 +134,14 @@ def _on_host(array: arrays.Array) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _kernel(name: str, reference: str, dtype: np.dtype, arity: int) -> Kernel:
+def _kernel(name: str, reference: str, dtype: np.dtype, arity: int, sampled: bool) -> Kernel:
     form = floats.format_of(dtype)
     constants = {
         "PRECISION": form.precision,
         "MIN_EXPONENT": form.min_exponent,
         "MAX_EXPONENT": form.max_exponent,
         "ARITY": arity,
+        "CONSECUTIVE": int(not sampled),
         **{kind.name: kind.value for kind in bins.KINDS},
         "KINDS": len(bins.KINDS),
         "MISROUNDED": bins.MISROUNDED,
@@ -150,8 +154,25 @@ def _kernel(name: str, reference: str, dtype: np.dtype, arity: int) -> Kernel:
     lines = [
         "#include <cuda_bf16.h>" if form.bits == 16 else "",  # which brings __half too
         f"typedef {CXX_TYPES[form.name]} T;",
+        _trigonometry() if reference in ("sin(x)", "cos(x)", "tan(x)") else "",
         f"#define REFERENCE ({reference})",
         *(f"constexpr int {key} = {value};" for key, value in constants.items()),
         Path(__file__).with_name("score.cu").read_text(),
     ]
     return Kernel("\n".join(lines), name)
+
+
+def _trigonometry() -> str:
+    rows, exponents = [], range(-8, 105)
+    with mpmath.workprec(256):
+        for exponent in exponents:
+            turns = mpmath.ldexp(2 / mpmath.pi, exponent) % 4
+            first, both = (mpmath.floor(turns * 2**bits) / 2**bits for bits in (27, 56))
+            rows.append(", ".join(float(x).hex() for x in (first, both - first, turns - both)))
+    return "\n".join(
+        [
+            f"constexpr int LEAST_EXPONENT = {exponents.start};",
+            f"__constant__ double QUARTER_TURNS[][3] = {{{', '.join(rows)}}};",
+            Path(__file__).with_name("trigonometry.cu").read_text(),
+        ]
+    )
