@@ -98,11 +98,6 @@ def test_recursion_within_the_stack_works():
     assert launch("y[t] = depth(t % 7);").tolist() == [depth(t % 7) for t in range(64)]
 
 
-def test_lanes_that_meet_at_two_different_shuffles_are_refused():
-    arms = "if (t & 1) y[t] = __shfl_sync(~0u, x[t], 0); else x[t] = __shfl_down_sync(~0u, t, 1);"
-    assert "another shuffle" in fault(arms)
-
-
 @pytest.mark.parametrize("step", ["", "__syncthreads();"], ids=["loop", "loop with a barrier"])
 @pytest.mark.parametrize("grid", [1, 4096], ids=["one core", "all cores"])
 def test_ctrl_c_stops_an_endless_loop(step, grid):

@@ -63,14 +63,22 @@ class Context:
     code: Builder
     worker: Record
     warp: Record
+    waking: Value  # the lanes that this call starts or wakes
     addresses: AddressMap
     whole_rows: bool  # no warp spans two rows of its block, so %tid.x rises across it
     varying: set[Register]  # those that may differ between lanes: a hint, never relied on
+    is_plain: bool  # warps wait only for the whole block, so grid.py schedules them
+    sleeps: bool  # the kernel has a barrier, or yields
+    is_apart: bool = False  # some lanes may be elsewhere while the present block runs
     sites: list[Instruction] = field(default_factory=list)  # what faults refer to, by index
     copy_bytes: int = 0  # for the block's queue of asynchronous copies
     warp_bytes: int = FRAME_OFFSET
     _reserved: dict[object, int] = field(default_factory=dict)
     _buffers: dict[int, Value] = field(default_factory=dict)
+
+    def lanes_alive(self) -> Value:
+        """Those that had not finished when this call began."""
+        return self.waking | self.warp["sleeping"] if self.sleeps else self.waking
 
     def reserve(self, key: object, size: int) -> Value:
         """A place in the warp's frame, which outlasts barriers. One key has one place."""

@@ -1,44 +1,43 @@
 """Emit run_warp, the function that takes one warp to its next barrier or to its end.
 
 Each basic block has a mask of the lanes that are bound for it, and is skipped when that is empty.
-A branch only moves lanes between masks. Lanes that reach a barrier sleep in the warp's frame, with
-the registers that they will need, while the others run on. The next call wakes them.
+A branch only moves lanes between masks. Lanes that reach a barrier, or yield, sleep while the rest
+run on, and a later call wakes them. The registers that they will need live in the warp's frame.
 """
 
 import ctypes
 from dataclasses import dataclass
+from functools import partial
 
-from labkit.ptx.codegen.context import Context, Held, Registers
+from labkit.ptx.codegen.context import Context, Registers
 from labkit.ptx.codegen.instructions import lower_instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.scalar import may_be_scalar
-from labkit.ptx.codegen.slots import Slots, blend, stored, stored_type, unstored
+from labkit.ptx.codegen.slots import Slots, blend, stored
 from labkit.ptx.codegen.special import varies_by_lane
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.jit import Library
 from labkit.ptx.llvm.target import Target
-from labkit.ptx.llvm.values import I32, POINTER, Value, integer
-from labkit.ptx.passes.branches import is_barrier
-from labkit.ptx.passes.flow import Block, Loop, build_blocks, schedule
+from labkit.ptx.llvm.values import I32, I64, POINTER, Value, integer
+from labkit.ptx.passes.divergence import Divergence, specials_of, yields
+from labkit.ptx.passes.flow import Block, Loop, flatten, loops
 from labkit.ptx.passes.link import Routine
-from labkit.ptx.passes.liveness import (
-    Liveness,
-    Numbering,
-    held_by_waiting_lanes,
-    registers_derived_from,
-)
-from labkit.ptx.runtime import scheduler
+from labkit.ptx.passes.liveness import registers_derived_from
+from labkit.ptx.passes.loops import controlling_registers
+from labkit.ptx.runtime import grid, scheduler, watchdog
 from labkit.ptx.runtime.addresses import AddressMap
 from labkit.ptx.runtime.executable import Executable, load_runtime
-from labkit.ptx.runtime.layout import Record, Warp, Worker, stop_if_asked
+from labkit.ptx.runtime.layout import Record, Warp, Worker
 from labkit.ptx.runtime.transfers import TRANSFERS
-from labkit.ptx.syntax.tree import Group, Instruction, Register, Special, leaves
+from labkit.ptx.syntax.tree import Immediate, Instruction, Register
 
-ENTRY = "run_warp"
+_RUN_WARP, _RUN_BLOCK = "run_warp", "run_block"
 
-# A short block of these costs less to run with no lanes than to test and skip.
-_CHEAP = {"mov", "add", "sub", "mul", "fma", "neg", "abs", "and", "or", "xor", "setp", "selp"}
-_SHORT = 4
+_SHORT = 4  # so few cheap instructions cost less to run with no lanes than to test and skip
+_INLINED = 400  # up to so many instructions, the call of run_warp is a cost worth saving
+_WATCHED_TURNS = 256, 16  # how often the watchdog sees an innermost loop, and any other
+_WATCHED_REGISTERS = 12
 
 
 @dataclass(frozen=True)
@@ -51,20 +50,33 @@ def compile_kernel(
     routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool
 ) -> Executable:
     lowered = lower(routine, addresses, target, whole_rows)
+    work = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
+        load_runtime(grid.define_grid).address(grid.ENTRY)
+    )
     for name in lowered.unit.declarations.keys() & TRANSFERS.keys():
         load_runtime(TRANSFERS[name])
-    runtime = load_runtime(scheduler.define_scheduler)
-    work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(runtime.address(scheduler.ENTRY))
     library, context = Library(lowered.unit), lowered.context
+    if context.is_plain:
+        entries = library.address(_RUN_BLOCK), 0
+    else:
+        run_block = load_runtime(scheduler.define_scheduler).address(scheduler.ENTRY)
+        entries = run_block, library.address(_RUN_WARP)
     warp_bytes = context.warp_bytes + -context.warp_bytes % 64
     return Executable(
-        library, library.address(ENTRY), work, context.sites, warp_bytes, context.copy_bytes
+        library, work, *entries, context.sites, len(routine.body), warp_bytes, context.copy_bytes
     )
 
 
 def lower(routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool) -> Lowered:
-    plan = _Plan(routine)
-    vectors = registers_derived_from(routine.body, lambda i: not may_be_scalar(i))
+    plan = _Plan(routine, whole_rows)
+    masked = {
+        instruction
+        for block in plan.blocks
+        if (held := plan.held[block] & plan.liveness.stored(block))
+        for instruction in block.instructions
+        if held & plan.numbering.bits(instruction.writes())
+    }
+    vectors = registers_derived_from(routine.body, lambda i: i in masked or not may_be_scalar(i))
     while True:
         lowering = _Lowering(plan, addresses, Unit(target), whole_rows, vectors)
         lowered = lowering.lower()
@@ -74,23 +86,60 @@ def lower(routine: Routine, addresses: AddressMap, target: Target, whole_rows: b
         vectors |= registers_derived_from(routine.body, writers.__contains__)
 
 
-def _starts_to_vary(instruction: Instruction) -> bool:
-    specials = (x.name for x in leaves(Group(instruction.sources)) if isinstance(x, Special))
-    is_private = instruction.opcode in ("atom", "call") or "local" in instruction.modifiers
-    return is_private or any(map(varies_by_lane, specials))
-
-
-class _Plan:
+class _Plan(Divergence):
     """The analyses, which hold however often the kernel is lowered."""
 
-    def __init__(self, routine: Routine) -> None:
-        self.varying = registers_derived_from(routine.body, _starts_to_vary)
-        self.blocks = build_blocks(routine.body, sleeps=is_barrier)
-        self.nodes = schedule(self.blocks)
-        self.numbering = Numbering()
-        self.overall = Liveness(self.blocks, self.numbering)
-        self.awake = Liveness(self.blocks, self.numbering, past_barriers=False)
-        self.held = held_by_waiting_lanes(self.nodes, self.awake)
+    def __init__(self, routine: Routine, whole_rows: bool) -> None:
+        varies = partial(varies_by_lane, whole_rows=whole_rows)
+        super().__init__(routine, varies)
+        self.length = len(routine.body)
+        self.scattered = registers_derived_from(
+            routine.body,
+            lambda i: (
+                i.does(Effect.ATOMIC, Effect.CALL)
+                or i.space == "local"
+                or any(map(varies, specials_of(i)))
+            ),
+        )
+        sleeping = [block for block in self.blocks if block.sleeps]
+        self.entries = [self.blocks[0], *(block.successors[0] for block in sleeping)]
+        self.kept = {  # the registers that outlast some sleep
+            register
+            for block in self.entries[1:]
+            for register in self.numbering.registers(self.liveness.live_in[block])
+        }
+        # Plain: the only wait is at one barrier, for the whole block.
+        ends = {
+            (end.does(Effect.PASS), end.operands) for end in (b.instructions[-1] for b in sleeping)
+        }
+        self.is_plain = not any(map(yields, sleeping)) and ends <= {(False, (Immediate(0),))}
+        self.controls = {loop.head: controlling_registers(loop) for loop in loops(self.nodes)}
+
+    def next_nodes(self) -> list[int]:
+        """For each top-level node, the next that may have lanes if it had. The last is the end."""
+        count = len(self.nodes)
+        if not self.together:
+            return list(range(1, count + 1))
+        inside = [list(flatten([node])) for node in self.nodes]
+        number = {block: n for n, blocks in enumerate(inside) for block in blocks}
+        entries = [0] * count  # as bits: those from which each node is reached
+        for bit, block in enumerate(self.entries):
+            entries[number[block]] = 1 << bit
+        for n, blocks in enumerate(inside):
+            for target in (target for block in blocks for target in block.awake_successors):
+                entries[number[target]] |= entries[n]
+        following = []
+        for n in range(count):
+            following.append(
+                next((m for m in range(n + 1, count) if entries[m] & entries[n]), count)
+            )
+            if following[n] < count:
+                entries[following[n]] |= entries[n]
+        return following
+
+
+def _head(node: Block | Loop) -> Block:
+    return node.head if isinstance(node, Loop) else node
 
 
 class _Lowering:
@@ -103,37 +152,63 @@ class _Lowering:
         vectors: set[Register],
     ) -> None:
         self.plan, self.blocks, self.numbering, self.unit = plan, plan.blocks, plan.numbering, unit
-        self.code = code = unit.function(ENTRY, I32, POINTER, POINTER)
-        worker, warp = Record(Worker, code.arguments[0]), Record(Warp, code.arguments[1])
-        self.context = Context(code, worker, warp, addresses, whole_rows, plan.varying)
+        inline = plan.length <= _INLINED if plan.is_plain else None
+        self.code = code = unit.function(_RUN_WARP, I32, POINTER, POINTER, I32, inline=inline)
+        worker, warp, waking = code.arguments
+        self.context = Context(
+            code,
+            Record(Worker, worker),
+            Record(Warp, warp),
+            waking,
+            addresses,
+            whole_rows,
+            plan.scattered,
+            plan.is_plain,
+            sleeps=len(plan.entries) > 1,
+        )
         self.masks = {block: code.variable(I32, 0) for block in self.blocks}
-        self.slots = Slots(code, vectors)
-        self.kept = 0  # the registers that outlast some barrier
-        wakers = [block.successors[0] for block in self.blocks if block.sleeps]
-        for block in wakers:
-            self.kept |= self.plan.overall.live_in[block]
-        self.sleepers = {block: self.context.reserve(block, 4) for block in wakers}
-
-    def _in_frame(self, register: Register) -> Value:
-        type_ = stored_type(register)
-        return self.context.reserve(register, type_.bits * max(type_.lanes, 1) // 8)
+        self.slots = Slots(self.context, vectors, plan.kept)
 
     def lower(self) -> Lowered:
-        self.masks[self.blocks[0]].set(self.context.warp["starting"])
-        for block, place in self.sleepers.items():
-            self.masks[block].set(place.load(I32))
-            place.store(self.code.constant(I32, 0))
-        self._emit(self.plan.nodes)
-        self.code.leave(0)
+        plan, code = self.plan, self.code
+        self._wake()
+        following = plan.next_nodes()
+        # Nodes are written in the order of the flow, so that a slot is set before it is read.
+        flow = {block: index for index, block in enumerate(self.blocks)}
+        for n, node in sorted(enumerate(plan.nodes), key=lambda item: flow[_head(item[1])]):
+            code.line(f"node{n}:")
+            if plan.together and isinstance(node, Block) and node in plan.entries:
+                self._emit_block(node, self.context.waking)
+            else:
+                self._emit([node])
+            code.line(f"br label %node{following[n]}")
+        code.line(f"node{len(plan.nodes)}:")
+        code.leave(0)
+        if plan.is_plain:
+            block = self.unit.function(_RUN_BLOCK, I32, POINTER)
+            grid.define_plain_block(block, _RUN_WARP, self.context.sleeps)
         return Lowered(self.unit, self.context)
+
+    def _wake(self) -> None:
+        """Go straight to where the lanes sleep. If that may be several places, set their masks."""
+        plan, context, (start, *sleeps) = self.plan, self.context, self.plan.entries
+        resume = context.warp["resume"] if sleeps else self.code.constant(I32, 0)
+        if plan.together:
+            number = {_head(node): n for n, node in enumerate(plan.nodes)}
+            cases = " ".join(f"i32 {i}, label %node{number[b]}" for i, b in enumerate(sleeps, 1))
+            return self.code.line(f"switch {resume}, label %node{number[start]} [{cases}]")
+        self.masks[start].set(resume.eq(0).select(context.waking, 0))
+        for block in sleeps:
+            place = context.reserve(block, 4)
+            asleep = place.load(I32)
+            self.masks[block].set(asleep & context.waking)
+            place.store(asleep & ~context.waking)
+        return self.code.line("br label %node0")
 
     def _emit(self, nodes: list[Block | Loop]) -> None:
         for node in nodes:
             if isinstance(node, Loop):
-                with self.code.loop() as leave_if:
-                    self._emit(node.body)
-                    leave_if(self.masks[node.head].get().eq(0))
-                    stop_if_asked(self.context.worker)
+                self._emit_loop(node)
                 continue
             mask = self.masks[node].get()
             self.masks[node].set(0)
@@ -143,44 +218,72 @@ class _Lowering:
                 with self.code.when(mask.ne(0)):
                     self._emit_block(node, mask)
 
+    def _emit_loop(self, loop: Loop) -> None:
+        code, context, plan = self.code, self.context, self.plan
+        own = [node for node in loop.body if isinstance(node, Block)]
+        live = plan.liveness.live_in[loop.head]
+        controls = plan.controls[loop.head]
+        state = [r for r in controls or () if self.numbering.bits([r]) & live]
+        is_provable = controls is not None and len(state) <= _WATCHED_REGISTERS
+        size = 4 + sum(4 * register.bits for register in state) if is_provable else 0
+        buffer, turns = code.buffer(2 * size + 4), code.variable(I64, 0)
+        buffer.offset(size).store(code.constant(I32, 0))  # no lanes, so unlike any real state
+        with code.loop() as leave_if:
+            self._emit(loop.body)
+            mask = self.masks[loop.head].get()
+            leave_if(mask.eq(0))
+            context.worker["steps"] += sum(len(block.instructions) + 1 for block in own)
+            turns.set(turns.get() + 1)
+            period = _WATCHED_TURNS[len(own) < len(loop.body)]
+            with code.when((turns.get() % period).eq(0), rarely=True):
+                if is_provable:
+                    self._write_state(buffer, mask, state)
+                context.sites.append(_place_of(loop))
+                site = code.constant(I32, len(context.sites) - 1)
+                thread = context.warp["first_thread"] + mask.count_zeros(leading=False)
+                arguments = site, thread, turns.get(), buffer, code.constant(I64, size)
+                watchdog.leave_on_fault(
+                    code.call(I32, watchdog.TURN, context.worker.pointer, *arguments)
+                )
+
+    def _write_state(self, buffer: Value, mask: Value, state: list[Register]) -> None:
+        buffer.store(mask)
+        registers, offset = Registers(self.slots.load), 4
+        for register in state:
+            value = stored(registers[register].freeze())
+            buffer.offset(offset).store(blend(mask, value, value.like(0)))
+            offset += 4 * register.bits
+
     def _is_cheap(self, block: Block) -> bool:
-        is_entry = block is self.blocks[0] or block in self.sleepers
-        is_short = len(block.instructions) <= _SHORT
-        are_cheap = (i.opcode in _CHEAP and "f64" not in i.modifiers for i in block.instructions)
-        return is_short and not is_entry and all(are_cheap)
+        """With no lanes it must change nothing, so all that it stores must be under the mask."""
+        return (
+            len(block.instructions) <= _SHORT
+            and block not in self.plan.entries
+            and not self.plan.liveness.stored(block) & ~self.plan.held[block]
+            and all(instruction.does(Effect.CHEAP) for instruction in block.instructions)
+        )
 
     def _emit_block(self, block: Block, mask: Value) -> None:
-        def load(register: Register) -> Held:
-            if block in self.sleepers:
-                return unstored(self._in_frame(register).load(stored_type(register)))
-            return self.slots.load(register)
-
-        registers = Registers(load)
+        plan, registers = self.plan, Registers(self.slots.load)
         if block is self.blocks[0]:
             # A register that is read before it is set holds 0, so that runs repeat.
-            for register in self.numbering.registers(self.plan.overall.live_in[block]):
+            for register in self.numbering.registers(plan.liveness.live_in[block]):
                 registers[register] = self.code.constant(integer(register.bits).vector(), 0)
+        self.context.is_apart = bool(plan.waiting[block])
         for instruction in block.instructions:
             lower_instruction(Operation(instruction, self.context, registers, mask))
-        self._save(block, registers, mask)
-        self._send_on(block, registers, mask)
-
-    def _save(self, block: Block, registers: Registers, mask: Value) -> None:
         written = self.numbering.bits(registers.written)
-        for register in self.numbering.registers(
-            written & self.kept & self.plan.overall.live_out[block]
-        ):
-            place, value = self._in_frame(register), stored(registers[register])
-            place.store(blend(mask, value, place.load(value.type)))
-        fresh = -1 if block in self.sleepers else written
-        for register in self.numbering.registers(fresh & self.plan.awake.live_out[block]):
-            is_held = self.numbering.bits([register]) & self.plan.held[block]
+        for register in self.numbering.registers(written & plan.liveness.live_out[block]):
+            is_held = self.numbering.bits([register]) & plan.held[block]
             self.slots.store(register, registers, only_in=mask if is_held else None)
+        self._send_on(block, registers, mask)
 
     def _send_on(self, block: Block, registers: Registers, mask: Value) -> None:
         if block.sleeps:
-            place = self.sleepers[block.successors[0]]
-            place.store(place.load(I32) | mask)
+            self.context.warp["resume"] = self.plan.entries.index(block.successors[0])
+            if not self.plan.together:
+                place = self.context.reserve(block.successors[0], 4)
+                place.store(place.load(I32) | mask)
             return
         for jump, target in block.exits:
             taken = mask
@@ -191,3 +294,10 @@ class _Lowering:
             if target:
                 self.masks[target].set(self.masks[target].get() | taken)
             mask ^= taken
+
+
+def _place_of(loop: Loop) -> Instruction:
+    """The jump that stands for a loop in messages: its last way out, if it has any."""
+    blocks = dict.fromkeys(flatten(loop.body))
+    leaving = [block for block in blocks if any(e.target not in blocks for e in block.exits)]
+    return [jump for block in leaving or blocks for jump in block.jumps][-1]

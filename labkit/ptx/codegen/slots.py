@@ -1,9 +1,14 @@
-"""Where registers wait between blocks: in stack slots, which LLVM turns into its own registers."""
+"""Where registers wait between blocks.
 
-from labkit.ptx.codegen.context import Registers
+That is a stack slot, which LLVM turns into its own registers, or if they outlast a sleep the frame.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from labkit.ptx.codegen.context import Context, Registers
 from labkit.ptx.codegen.ramps import Ramp
-from labkit.ptx.llvm.builder import Builder, Variable
-from labkit.ptx.llvm.values import I32, Type, Value, integer
+from labkit.ptx.llvm.values import I32, Type, Value, Variable, integer
 from labkit.ptx.syntax.tree import Register
 
 
@@ -24,18 +29,38 @@ def blend(mask: Value, new: Value, old: Value) -> Value:
     return mask.as_lanes().select(new, old) if new.type.lanes else (new & mask) | (old & ~mask)
 
 
+class _InFrame:
+    """Like a Variable, but it outlasts the call."""
+
+    def __init__(self, context: Context, type_: Type) -> None:
+        self.context, self.type = context, type_
+
+    @property
+    def pointer(self) -> Value:
+        return self.context.reserve(self, self.type.bits * max(self.type.lanes, 1) // 8)
+
+    def get(self) -> Value:
+        return self.pointer.load(self.type)
+
+    def set(self, value: Value) -> None:
+        self.pointer.store(value)
+
+
+_Cell = Variable | _InFrame
+
+
 class _RampSlot:
-    def __init__(self, model: Ramp) -> None:
-        code = model.base.code
+    def __init__(self, model: Ramp, cell: Callable[[Type], _Cell]) -> None:
         self.step, self.jump = model.step, model.jump
-        self.base, self.last = code.variable(model.base.type), code.variable(I32)
+        self.base, self.last = cell(model.base.type), cell(I32)
 
     def get(self) -> Ramp:
         return Ramp(self.base.get(), self.step, self.jump, self.last.get() if self.jump else None)
 
     def set(self, ramp: Ramp) -> None:
         self.base.set(ramp.base)
-        self.last.set(ramp.last_even_lane)
+        if self.jump:
+            self.last.set(ramp.last_even_lane)
 
 
 class Slots:
@@ -44,14 +69,18 @@ class Slots:
     If a later value does not fit there, the register joins `misfits`, and lowering starts again.
     """
 
-    def __init__(self, code: Builder, vectors: set[Register]) -> None:
-        self._code, self._vectors = code, vectors
-        self._slots: dict[Register, Variable | _RampSlot] = {}
+    def __init__(self, context: Context, vectors: set[Register], kept: set[Register]) -> None:
+        self._context, self._vectors, self._kept = context, vectors, kept
+        self._slots: dict[Register, _Cell | _RampSlot] = {}
         self.misfits: set[Register] = set()
 
-    def _slot(self, register: Register) -> Variable | _RampSlot:
+    def _cell(self, register: Register, type_: Type) -> _Cell:
+        context = self._context
+        return _InFrame(context, type_) if register in self._kept else context.code.variable(type_)
+
+    def _slot(self, register: Register) -> _Cell | _RampSlot:
         if register not in self._slots:
-            self._slots[register] = self._code.variable(stored_type(register))
+            self._slots[register] = self._cell(register, stored_type(register))
         return self._slots[register]
 
     def load(self, register: Register) -> Value | Ramp:
@@ -63,9 +92,9 @@ class Slots:
         held = registers.held(register)
         ramp = held if isinstance(held, Ramp) and only_in is None else None
         if ramp and register not in self._slots and register not in self._vectors:
-            self._slots[register] = _RampSlot(ramp)
+            self._slots[register] = _RampSlot(ramp, partial(self._cell, register))
         slot = self._slot(register)
-        if isinstance(slot, Variable):
+        if not isinstance(slot, _RampSlot):
             value = stored(registers[register])
             slot.set(value if only_in is None else blend(only_in, value, slot.get()))
         elif ramp and ramp.step == slot.step and ramp.jump in (0, slot.jump):

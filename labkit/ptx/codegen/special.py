@@ -31,8 +31,8 @@ _LANE_MASKS = {
 }
 
 
-def varies_by_lane(name: str) -> bool:
-    return name.startswith(("%tid", "%lane"))
+def varies_by_lane(name: str, whole_rows: bool) -> bool:
+    return name.startswith(("%tid.x" if whole_rows else "%tid", "%lane"))
 
 
 def _thread_ids(context: Context, axis: str) -> Value:

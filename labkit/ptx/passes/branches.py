@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.passes.parameters import words
 from labkit.ptx.syntax.tree import (
     Function,
@@ -20,15 +21,20 @@ from labkit.ptx.syntax.tree import (
 _MATCHES = Register("%matches", "pred")
 
 
-def is_barrier(instruction: Instruction) -> bool:
-    """Whether it waits for other warps."""
-    return instruction.opcode in ("bar", "barrier") and "warp" not in instruction.modifiers
+def names_its_lanes(instruction: Instruction) -> bool:
+    """Whether it is a collective whose last operand is the mask of the lanes that take part."""
+    needs_all = instruction.does(
+        Effect.MATRIX_MOVE, Effect.MATRIX_PRODUCT, Effect.WAIT, Effect.FENCE
+    )
+    needs_all |= "aligned" in instruction.modifiers or not instruction.sources
+    return instruction.does(Effect.COLLECTIVE) and not needs_all
 
 
 def simplify_branches(body: list[Instruction], pointed_to: list[Function]) -> list[Instruction]:
     simplified = []
     for index, instruction in enumerate(body):
-        if instruction.opcode not in ("call", "brx") and not is_barrier(instruction):
+        may_wait = instruction.guard and names_its_lanes(instruction)
+        if not (may_wait or instruction.does(Effect.CALL, Effect.JUMP_TABLE, Effect.BARRIER)):
             simplified.append(instruction)
             continue
         after = f"after#{index}"
@@ -40,12 +46,14 @@ def simplify_branches(body: list[Instruction], pointed_to: list[Function]) -> li
 
 
 def _expand(instruction: Instruction, after: str, pointed_to: list[Function]) -> list[Instruction]:
-    match instruction.opcode, instruction.operands:
-        case "brx", (index, *targets):
+    match instruction.operands:
+        case (index, *targets) if instruction.does(Effect.JUMP_TABLE):
             return dispatch(
                 instruction, "u32", index, {Immediate(i): t for i, t in enumerate(targets)}
             )
-        case "call", (Group() as results, Register() as pointer, Group() as arguments):
+        case (Group() as results, Register() as pointer, Group() as arguments) if instruction.does(
+            Effect.CALL
+        ):
             callees = [Symbol(f.name) for f in pointed_to if fits(f, results, arguments)]
             starts: dict[Operand, Operand] = {c: Symbol(f"{after}:{c.name}") for c in callees}
             code = dispatch(instruction, "u64", pointer, starts)
@@ -56,7 +64,7 @@ def _expand(instruction: Instruction, after: str, pointed_to: list[Function]) ->
                     instruction.derive("bra", Symbol(after)),
                 ]
             return code
-        case "bar" | "barrier", (result, *sources) if instruction.has_result:
+        case (result, *sources) if instruction.does(Effect.BARRIER) and instruction.has_result:
             # The result exists only once every warp has arrived.
             tally = [m for m in instruction.modifiers if m not in ("cta", "red", "aligned")]
             return [
@@ -89,6 +97,6 @@ def functions_pointed_to(module: Module) -> list[Function]:
         return []
     operands = [value for variable in module.variables.values() for value in variable.initial]
     for function in (*module.entries.values(), *module.functions.values()):
-        operands += [x for i in function.body if i.opcode != "call" for x in i.operands]
+        operands += [x for i in function.body if not i.does(Effect.CALL) for x in i.operands]
     names = {leaf.name for leaf in leaves(Group(tuple(operands))) if isinstance(leaf, Symbol)}
     return [function for name, function in module.functions.items() if name in names]

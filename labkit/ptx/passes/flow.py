@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from labkit.ptx.syntax.tree import Instruction, Symbol
+from labkit.ptx.isa.effects import Effect
+from labkit.ptx.syntax.tree import Instruction, Symbol, label
 
 
 class Exit(NamedTuple):
@@ -20,11 +21,15 @@ class Exit(NamedTuple):
 class Block:
     instructions: list[Instruction] = field(default_factory=list)
     exits: list[Exit] = field(default_factory=list)
-    sleeps: bool = False  # it ends at a barrier; its lanes wake in its one successor
+    sleeps: bool = False  # it ends at a barrier, or yields; its lanes wake in its one successor
 
     @property
     def successors(self) -> list[Block]:
         return [exit_.target for exit_ in self.exits if exit_.target]
+
+    @property
+    def jumps(self) -> list[Instruction]:
+        return [exit_.jump for exit_ in self.exits if exit_.jump]
 
     @property
     def awake_successors(self) -> list[Block]:
@@ -42,13 +47,13 @@ def build_blocks(
     body: list[Instruction], sleeps: Callable[[Instruction], bool] = lambda _: False
 ) -> list[Block]:
     """The reachable blocks. The first is the entry, and nothing jumps to it."""
-    labelled = {_name(i): Block() for i in body if i.opcode == "label"}
+    labelled = {_name(i): Block() for i in body if i.does(Effect.LABEL)}
     entry = current = Block()
     for instruction in body:
-        if instruction.opcode == "label":
+        if instruction.does(Effect.LABEL):
             following = labelled[_name(instruction)]
-        elif instruction.opcode in ("bra", "ret", "exit"):
-            target = labelled[_name(instruction)] if instruction.opcode == "bra" else None
+        elif instruction.does(Effect.JUMP, Effect.RETURN, Effect.EXIT):
+            target = labelled[_name(instruction)] if instruction.does(Effect.JUMP) else None
             current.exits.append(Exit(instruction, target))
             following = Block()
             if not instruction.guard:
@@ -62,6 +67,18 @@ def build_blocks(
         current.exits.append(Exit(None, following))
         current = following
     return _merge_chains(_reverse_post_order([entry], lambda block: block.successors))
+
+
+def in_line(blocks: list[Block]) -> list[Instruction]:
+    """The opposite of `build_blocks`."""
+    names = {block: f"block#{number}" for number, block in enumerate(blocks)}
+    body = []
+    for block in blocks:
+        body += [label(names[block]), *block.instructions]
+        for jump, target in block.exits or [Exit(Instruction("exit"), None)]:
+            at = jump or Instruction("bra")
+            body.append(at.derive("bra", Symbol(names[target])) if target else at)
+    return body
 
 
 def _name(instruction: Instruction) -> str:
@@ -138,6 +155,14 @@ def schedule(blocks: list[Block]) -> list[Block | Loop]:
         else:
             nodes += component
     return nodes
+
+
+def loops(nodes: list[Block | Loop]) -> Iterator[Loop]:
+    """Each loop, before those inside it."""
+    for node in nodes:
+        if isinstance(node, Loop):
+            yield node
+            yield from loops(node.body)
 
 
 def flatten(nodes: list[Block | Loop]) -> Iterator[Block]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from labkit.ptx.passes.flow import Block, Loop, flatten
+from labkit.ptx.passes.flow import Block
 from labkit.ptx.syntax.tree import Instruction, Register
 
 
@@ -37,31 +37,33 @@ class Numbering:
 
 
 class Liveness:
-    """`live_in` and `live_out` of each block, looking past barriers or stopping at them."""
+    """`live_in` and `live_out` of each block."""
 
-    def __init__(
-        self, blocks: list[Block], numbering: Numbering, past_barriers: bool = True
-    ) -> None:
+    def __init__(self, blocks: list[Block], numbering: Numbering) -> None:
         self.numbering = numbering
-        self.live_in, self.live_out, written = {}, dict.fromkeys(blocks, 0), {}
+        self.live_in, self.live_out, self._written = {}, dict.fromkeys(blocks, 0), {}
         for block in blocks:
             live = self._guards(block)
             for instruction in reversed(block.instructions):
                 live = numbering.live_before(instruction, live)
             self.live_in[block] = live
-            written[block] = numbering.bits(r for i in block.instructions for r in i.writes())
+            self._written[block] = numbering.bits(r for i in block.instructions for r in i.writes())
         changed = True
         while changed:
             changed = False
             for block in reversed(blocks):
-                for following in block.successors if past_barriers else block.awake_successors:
+                for following in block.successors:
                     self.live_out[block] |= self.live_in[following]
-                live = self.live_in[block] | (self.live_out[block] & ~written[block])
+                live = self.live_in[block] | (self.live_out[block] & ~self._written[block])
                 changed |= live != self.live_in[block]
                 self.live_in[block] = live
 
+    def stored(self, block: Block) -> int:
+        """What a block sets for later ones."""
+        return self._written[block] & self.live_out[block]
+
     def _guards(self, block: Block) -> int:
-        return self.numbering.bits(r for jump, _ in block.exits if jump for r in jump.reads())
+        return self.numbering.bits(register for jump in block.jumps for register in jump.reads())
 
     def after_each(self, block: Block) -> list[int]:
         """What is live after each of a block's instructions."""
@@ -69,39 +71,6 @@ class Liveness:
         for instruction in reversed(block.instructions):
             live.append(self.numbering.live_before(instruction, live[-1]))
         return live[:-1][::-1]
-
-
-def held_by_waiting_lanes(nodes: list[Block | Loop], liveness: Liveness) -> dict[Block, int]:
-    """For each block, the registers that lanes waiting elsewhere still need while it runs.
-
-    Only these must be written under the lane mask. Any other can take a whole new vector.
-    """
-    blocks = list(flatten(nodes))
-    position = {block: index for index, block in enumerate(blocks)}
-    loops_around: dict[Block, list[range]] = {}
-
-    def visit(nodes: list[Block | Loop], around: list[range]) -> None:
-        for node in nodes:
-            if isinstance(node, Loop):
-                start = position[node.head]
-                extent = range(start, start + len(list(flatten(node.body))))
-                visit(node.body, [*around, extent])
-            else:
-                loops_around[node] = around
-
-    visit(nodes, [])
-    held = [0] * len(blocks)
-    for block in blocks:
-        for target in block.awake_successors:
-            start, stop = position[block] + 1, position[target]
-            for loop in loops_around[block]:
-                if position[target] == loop.start:
-                    stop = loop.stop  # they wait for this round to end
-                elif position[target] not in loop:
-                    start = min(start, loop.start)  # they wait through every later round
-            for index in range(start, stop):
-                held[index] |= liveness.live_in[target]
-    return dict(zip(blocks, held, strict=True))
 
 
 def registers_derived_from(

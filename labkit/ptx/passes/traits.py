@@ -6,6 +6,7 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import registers_derived_from
 from labkit.ptx.passes.recursion import callee_of
+from labkit.ptx.passes.waiting import SPIN
 from labkit.ptx.syntax.tree import Address, Group, Instruction, Operand, Symbol, registers_in
 
 _COMMUTING = {"add", "and", "or", "xor", "min", "max", "inc", "dec"}
@@ -13,12 +14,16 @@ _COMMUTING = {"add", "and", "or", "xor", "min", "max", "inc", "dec"}
 
 def blocks_communicate(body: list[Instruction]) -> bool:
     """Whether blocks could tell in what order they run."""
+    polls_plainly = not any(i.does(Effect.POLL) for i in body)
     return any(
         callee_of(i) != "__assertfail"
         if i.does(Effect.CALL)
-        else i.does(Effect.ATOMIC, Effect.ORDERED)
-        and i.space != "shared"
-        and not i.does(Effect.MBARRIER, Effect.FENCE)
+        else (
+            i.does(Effect.ATOMIC, Effect.ORDERED)
+            and i.space != "shared"
+            and not i.does(Effect.MBARRIER, Effect.FENCE)
+        )
+        or (i.opcode == SPIN and polls_plainly)
         for i in body
     )
 

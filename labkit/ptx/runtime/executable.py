@@ -30,8 +30,10 @@ def load_runtime(define: Callable[[Unit], None]) -> Library:
 @dataclass(frozen=True)
 class Executable:
     library: Library
-    run_warp: int
     work: Callable[[object], None]
+    run_block: int
+    run_warp: int  # 0 if run_block has it built in
     sites: list[Instruction]  # what faults refer to, by index
+    length: int  # in instructions
     warp_bytes: int
     copy_bytes: int  # for a block's queue of asynchronous copies

@@ -1,52 +1,120 @@
 """Say in words what stopped a kernel."""
 
-from labkit.errors import KernelFault
+from collections import defaultdict
+
+from labkit.errors import EndlessKernel, KernelFault
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.misuses import Misuse
 from labkit.ptx.passes.recursion import STACK
 from labkit.ptx.runtime.addresses import NARROW_SHIFT, WINDOW
 from labkit.ptx.runtime.buffers import Buffer
+from labkit.ptx.runtime.host_calls import lanes_of
 from labkit.ptx.runtime.layout import Fault, Worker
 from labkit.ptx.runtime.memory import Memory
+from labkit.ptx.runtime.resident import Resident
 from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Instruction
 
 _CHECK_INDEX = "Check the index against the length."
+_CHECK_LOOP = "Check its condition, also for infinite and NaN values."
 _EXPLANATIONS = {
     Fault.TRAP: "hits a trap. Look at the condition that leads to it.",
-    Fault.DEADLOCK: (
-        "waits at a barrier that cannot complete: the other threads wait at another barrier, or "
-        "fewer are left than it counts on. Make every thread reach the same barrier."
-    ),
     Fault.BAD_BARRIER: (
         "waits at a barrier that cannot complete: its number is over 15, or other threads of its "
         "warp wait at another. Make the whole warp use one barrier."
     ),
-    Fault.SPLIT_COLLECTIVE: (
-        "waits for lanes of its warp that are at another shuffle, vote or __syncwarp. The CPU "
-        "executor cannot join two of these. Move it out of the branch, or name only the lanes that "
-        "reach it in its mask."
-    ),
+    Fault.REPEATS: f"is in a loop that never ends: its controlling values repeat. {_CHECK_LOOP}",
 }
+_WAITS_SHOWN = 8
 
 
-def describe(
-    worker: Worker, site: Instruction, memory: Memory, sources: Sources, label: str, abort: str
-) -> KernelFault:
-    fault = Fault(worker.fault)
+def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseException:
+    """The error for the residents that faulted, or else are parked for good."""
+    if any(resident.worker.fault == Fault.STOPPED for resident in stopped):
+        return KeyboardInterrupt()
+    stopped = sorted(stopped, key=lambda r: (not r.worker.fault, r.worker.block))
+    resident, worker = stopped[0], stopped[0].worker
+    fault, thread, site = Fault(worker.fault), worker.fault_thread, worker.fault_site
+    if fault in (Fault.NONE, Fault.DEADLOCK, Fault.MISSED):
+        return _deadlock(stopped[:1] if fault else stopped, sources, label)
+    if fault == Fault.OVERDUE_ROUNDS:
+        site, (thread, *_) = next(iter(_waits(resident).items()))
     if fault in (Fault.READ, Fault.WRITE):
-        explanation = _bad_access(worker, memory)
+        explanation = _bad_access(worker, resident.memory)
     elif fault == Fault.MISUSE:
         explanation = Misuse(worker.fault_size).text
+    elif fault in (Fault.OVERDUE, Fault.OVERDUE_ROUNDS):
+        unit = "turns" if fault == Fault.OVERDUE else "waits"
+        explanation = (
+            f"is in a loop that has not ended after {worker.fault_address:,} {unit}, far more "
+            f"than the size of its arguments explains. {_CHECK_LOOP}"
+        )
     else:
-        explanation = _EXPLANATIONS.get(fault, f"{abort}.")
-    rest, x = divmod(worker.fault_thread, worker.ntid_x)
-    z, y = divmod(rest, worker.ntid_y)
-    block = (worker.ctaid_x, worker.ctaid_y, worker.ctaid_z)
-    lines = dict.fromkeys([sources.quote(site).removesuffix(";"), site.text])
-    return KernelFault(
-        f"{label}, {sources.place(site)}: thread {(x, y, z)} of block {block} {explanation}"
-        + "".join(f"\n  {line}" for line in lines)
+        explanation = _EXPLANATIONS.get(fault, f"{resident.abort}.")
+    is_endless = fault in (Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS)
+    text = f"{name_thread(worker, thread)} {explanation}"
+    return (EndlessKernel if is_endless else KernelFault)(
+        at_site(label, resident.executable.sites[site], sources, text)
     )
+
+
+def at_site(label: str, site: Instruction, sources: Sources, text: str) -> str:
+    lines = dict.fromkeys([sources.quote(site).removesuffix(";"), site.text])
+    return f"{label}, {sources.place(site)}: {text}" + "".join(f"\n  {line}" for line in lines)
+
+
+def name_thread(worker: Worker, thread: int) -> str:
+    rest, x = divmod(thread, worker.ntid_x)
+    z, y = divmod(rest, worker.ntid_y)
+    return f"thread {(x, y, z)} of block {(worker.ctaid_x, worker.ctaid_y, worker.ctaid_z)}"
+
+
+def _waits(resident: Resident) -> dict[int, list[int]]:
+    """The threads that wait at each site."""
+    worker, threads = resident.worker, defaultdict(list)
+    for warp in resident.warps:
+        sites = dict.fromkeys(lanes_of(warp.sleeping or warp.waking), warp.barrier_site)
+        sites |= {lane: warp.places[lane] for lane in lanes_of(warp.yielded)}
+        if worker.fault == Fault.MISSED:
+            if warp.first_thread != worker.fault_thread:
+                continue  # the other warps are cut short, and do not wait yet
+            sites = dict.fromkeys(lanes_of(warp.sleeping & warp.missed), warp.barrier_site)
+            sites |= dict.fromkeys(lanes_of(warp.missed_by), warp.missed_site)
+        for lane, site in sorted(sites.items()):
+            threads[site].append(warp.first_thread + lane)
+    return threads
+
+
+def _deadlock(residents: list[Resident], sources: Sources, label: str) -> KernelFault:
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    remedies = {}
+    for resident in residents:
+        for number, threads in _waits(resident).items():
+            site = resident.executable.sites[number]
+            what, remedy = _kind_of_wait(site)
+            remedies[what] = remedy
+            waiting = groups[sources.place(site), what, sources.quote(site)]
+            waiting += [name_thread(resident.worker, threads[0])] * len(threads)
+    lines = [
+        f"\n  {threads[0]}{f' and {len(threads) - 1:,} more' * (len(threads) > 1)}: {what}, "
+        f"{place}: {quote}"
+        for (place, what, quote), threads in list(groups.items())[:_WAITS_SHOWN]
+    ]
+    return KernelFault(
+        f"{label}, {next(iter(groups))[0]}: deadlock. These threads wait for something that cannot "
+        f"complete. {' '.join(remedies.values())}{''.join(lines)}"
+    )
+
+
+def _kind_of_wait(site: Instruction) -> tuple[str, str]:
+    if site.does(Effect.BARRIER):
+        return "at a barrier", "Every thread that a barrier counts on must reach that barrier."
+    if site.does(Effect.COLLECTIVE) or "lanes" in site.modifiers:
+        return "for lanes of the warp", (
+            "Every lane in the mask of a shuffle, vote or __syncwarp must reach one of the same "
+            "kind and mask, or finish."
+        )
+    return "in a loop that polls", "Another running thread must change what a loop polls."
 
 
 def _bad_access(worker: Worker, memory: Memory) -> str:

@@ -9,6 +9,7 @@ from labkit.ptx.passes.flow import Loop, build_blocks, schedule
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.recursion import callee_of
 from labkit.ptx.passes.traits import blocks_communicate, order_matters, parameters_stored
+from labkit.ptx.passes.waiting import allow_waiting
 from labkit.ptx.runtime.addresses import HEAP, AddressMap, assign_addresses
 from labkit.ptx.runtime.host_calls import Heap
 from labkit.ptx.syntax.tree import TYPE_BITS, Immediate, Symbol, Variable
@@ -18,7 +19,8 @@ _STRUCT_CODES = {16: ">e", 32: ">f", 64: ">d"}
 
 class Image:
     def __init__(self, routine: Routine, origin: str) -> None:
-        self.routine, body = routine, routine.body
+        self.routine = routine = allow_waiting(routine)
+        body = routine.body
         self.calls = {name for i in body if (name := callee_of(i))}
         self.addresses = assign_addresses(routine, heap="malloc" in self.calls)
         self.contents = initial_contents(self.addresses, origin)

@@ -4,7 +4,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from labkit.ptx.runtime.buffers import address_of
 from labkit.ptx.runtime.executable import Executable
 from labkit.ptx.runtime.host_calls import Host
 from labkit.ptx.runtime.image import Image
-from labkit.ptx.runtime.layout import Control, Fault, Worker
+from labkit.ptx.runtime.layout import Control, Worker
 from labkit.ptx.runtime.memory import Argument, Memory
 from labkit.ptx.runtime.resident import Resident
 from labkit.ptx.runtime.threads import cores, run_workers
@@ -26,6 +26,9 @@ from labkit.ptx.syntax.source import Sources
 _MANY_THREADS = 2**15
 _MANY_BYTES = 2**18
 _CHUNKS_FOR_EACH_WORKER = 64
+_MULTIPROCESSORS = 148  # of a B200; each holds up to 32 blocks or 64 warps
+_DEFAULT_MAX_STEPS = 2**29
+_TURNS_ALLOWED, _TURNS_FOR_EACH_ELEMENT = 2**16, 4
 
 
 @lru_cache(maxsize=64)
@@ -40,7 +43,8 @@ class Launch:
     """An argument is an array (a pointer), None (a null one), or the bytes of a value.
 
     With `strided`, a lone array keeps its alignment. `reachable` are further arrays whose host
-    addresses the kernel may use. `max_steps` stops a kernel that never ends.
+    addresses the kernel may use. `max_steps` stops a kernel that never ends: it is True, or
+    the warp instructions that a block may run before a loop of very many turns counts as endless.
     """
 
     def __init__(
@@ -56,7 +60,7 @@ class Launch:
         workers: int | None = None,
         strided: bool = False,
         reachable: Sequence[np.ndarray] = (),
-        max_steps: int = 0,
+        max_steps: int | None = None,
     ) -> None:
         check_bytes("shared", image.static_shared + shared)
         self.image, self.grid, self.block = image, grid, block
@@ -74,6 +78,7 @@ class Launch:
             thread_ids=thread_ids,
             blocks=self.blocks,
             threads=self.threads,
+            warp_count=-(-self.threads // LANES),
             block_bytes=memory.block_bytes,
             dynamic_shared=shared,
             first_argument=image.addresses.first_argument_slot,
@@ -81,6 +86,13 @@ class Launch:
         )
         worker.ntid_x, worker.ntid_y, worker.ntid_z = block
         worker.nctaid_x, worker.nctaid_y, worker.nctaid_z = grid
+        if max_steps:
+            elements = sum(
+                buffer.size // (buffer.views[0].array.itemsize or 1)
+                for buffer in memory.arguments()
+            )
+            worker.max_steps = _DEFAULT_MAX_STEPS if max_steps is True else max_steps
+            worker.max_turns = _TURNS_ALLOWED + _TURNS_FOR_EACH_ELEMENT * elements
         if seed is not None:
             self._shuffle(seed)
 
@@ -108,23 +120,59 @@ class Launch:
     ) -> None:
         """`prepare` sees each resident before its first block, and keeps all on one host thread."""
         image, memory, template = self.image, self.memory, self._template
-        template.run_warp, template.warp_bytes = executable.run_warp, executable.warp_bytes
-        size = sum(buffer.size for buffer in memory.buffers.values())
-        is_large = self.blocks * self.threads >= _MANY_THREADS
-        is_large |= image.loops and size >= _MANY_BYTES
-        is_parallel = is_large and not (template.block_order or image.is_serial or prepare)
-        count = min(self._workers or cores(), self.blocks) if is_parallel else 1
-        template.chunk = max(template.blocks // (count * _CHUNKS_FOR_EACH_WORKER), 1)
-        host = Host(image.heap)
-        residents = [Resident(template, executable, memory, host) for _ in range(count)]
-        if prepare:
-            prepare(residents[0])
-        run_workers(residents, self._control, not (is_large or image.loops or image.calls))
+        template.run_block, template.run_warp = executable.run_block, executable.run_warp
+        template.warp_bytes = executable.warp_bytes
+        template.block_steps = executable.length * template.warp_count
+        template.may_park = bool(image.is_serial and executable.run_warp and self.blocks > 1)
+        count = 1 if template.block_order or image.is_serial or prepare else self._cores_to_use()
+        chunk = template.blocks // (count * _CHUNKS_FOR_EACH_WORKER)
+        template.chunk = 1 if template.may_park else max(chunk, 1)
+        host, residents = Host(image.heap), []
+
+        def admit() -> Resident:
+            residents.append(Resident(template, executable, memory, host))
+            if prepare:
+                prepare(residents[-1])
+            return residents[-1]
+
+        jobs = (
+            [partial(self._take_turns, admit)]
+            if template.may_park
+            else [admit() for _ in range(count)]
+        )
+        run_workers(jobs, self._control, calls_back=bool(image.calls - {"__assertfail"}))
         if host.printed:
             sys.stdout.write(host.printed)
-        faulted = [resident for resident in residents if resident.worker.fault]
-        if any(resident.worker.fault == Fault.STOPPED for resident in faulted):
-            raise KeyboardInterrupt
-        if first := min(faulted, key=lambda resident: resident.worker.block, default=None):
-            site = executable.sites[first.worker.fault_site]
-            raise faults.describe(first.worker, site, memory, sources, label, first.abort)
+        if stopped := [r for r in residents if r.worker.fault or r.worker.is_parked]:
+            raise faults.describe(stopped, sources, label)
+
+    def _cores_to_use(self) -> int:
+        is_large = self.blocks * self.threads >= _MANY_THREADS or (
+            self.image.loops and sum(b.size for b in self.memory.buffers.values()) >= _MANY_BYTES
+        )
+        return min(self._workers or cores(), self.blocks) if is_large else 1
+
+    def _take_turns(self, admit: Callable[[], Resident]) -> None:
+        """Run the blocks one by one. When one waits for another, let more in, as a GPU has room."""
+        control, blocks = self._control, self._template.blocks
+        room = _MULTIPROCESSORS * min(32, 64 // self._template.warp_count)
+        residents, is_sorted = [admit()], not self._template.block_order
+        while residents:
+            has_moved = has_finished = False
+            for resident in residents:
+                worker = resident.worker
+                before, worker.has_moved = (worker.is_parked, worker.block), 0
+                resident()
+                if worker.fault:
+                    return
+                has_moved |= bool(worker.has_moved)
+                has_finished |= before != (worker.is_parked, worker.block)
+                if not is_sorted:  # a GPU starts blocks in order, and a look-back relies on it
+                    self._order[control.next_block :].sort()
+                    is_sorted = True
+            residents = [resident for resident in residents if resident.worker.is_parked]
+            if not has_finished:
+                more = min(len(residents), room - len(residents), blocks - control.next_block)
+                if more <= 0 and not has_moved:
+                    return
+                residents += [admit() for _ in range(more)]

@@ -4,7 +4,7 @@ import ctypes
 from ctypes import c_uint32, c_uint64, c_void_p
 from enum import IntEnum
 
-from labkit.ptx.llvm.values import I32, I64, POINTER, Type, Value
+from labkit.ptx.llvm.values import I32, I64, LANES, POINTER, Type, Value
 
 BARRIERS = 16
 
@@ -17,15 +17,12 @@ class Fault(IntEnum):
     TRAP = 4
     DEADLOCK = 5
     BAD_BARRIER = 6
-    SPLIT_COLLECTIVE = 7
+    MISSED = 7  # lanes that a collective names went to a barrier
     HOST_CALL = 8  # such as a failed assert
     MISUSE = 9  # `fault_size` is its number
-
-
-class State(IntEnum):
-    RUNNABLE = 0
-    WAITING = 1
-    FINISHED = 2
+    REPEATS = 10
+    OVERDUE = 11  # `fault_address` is the number of turns
+    OVERDUE_ROUNDS = 12
 
 
 def _fields(type_: type, names: str) -> list[tuple[str, type]]:
@@ -52,37 +49,45 @@ class Control(ctypes.Structure):
 
 
 class Worker(ctypes.Structure):
-    """A host thread, which runs one block at a time."""
+    """What runs one block at a time."""
 
     _fields_ = (
-        *_fields(c_void_p, "control run_warp host_call parameters thread_ids regions"),
-        *_fields(c_void_p, "warps block_memory block_order log"),
+        *_fields(c_void_p, "control run_block run_warp host_call parameters thread_ids regions"),
+        *_fields(c_void_p, "warps block_memory block_order log python_thread"),
         *_fields(c_void_p, "watch0 watch1 watch2 watch3 watch_async"),  # for observers
         ("copies", c_void_p),  # the block's queue of asynchronous copies
-        ("first_argument", c_uint64),
-        *_fields(c_uint64, "blocks chunk last_slot warp_bytes block_bytes random block clock"),
-        *_fields(c_uint32, "threads dynamic_shared"),
+        *_fields(c_uint64, "blocks chunk first_argument last_slot warp_bytes block_bytes"),
+        *_fields(c_uint64, "random block clock"),
+        # Steps are warp instructions, roughly counted.
+        *_fields(c_uint64, "steps steps_before_block block_steps next_listen rounds"),
+        *_fields(c_uint64, "max_steps max_turns"),
+        *_fields(c_uint32, "threads warp_count dynamic_shared hears_signals"),
         *_fields(c_uint32, "ntid_x ntid_y ntid_z nctaid_x nctaid_y nctaid_z"),
         *_fields(c_uint32, "ctaid_x ctaid_y ctaid_z"),
         *_fields(c_uint32, "fault fault_site fault_thread fault_size"),
         ("fault_address", c_uint64),
+        ("order", c_void_p * LANES),  # of the warps in a round
+        # The rest is scheduler.py's. `whole` is the latest barrier that waits for the whole block.
+        *_fields(c_uint32, "unfinished whole progress has_moved may_park is_parked"),
+        ("arrivals", c_uint32 * (BARRIERS + 1)),  # the last stands for no barrier
     )
 
 
 class Warp(ctypes.Structure):
-    """A warp's state between barriers. Its sleeping registers follow, from FRAME_OFFSET on."""
+    """A warp's state between calls. Its frame follows, from FRAME_OFFSET on."""
 
     _fields_ = (
-        *_fields(c_uint32, "first_thread lanes state"),
-        *_fields(c_uint32, "starting sleeping"),  # lane masks
+        *_fields(c_uint32, "first_thread resume"),  # resume: 0 until it has slept
+        *_fields(c_uint32, "lanes waking sleeping yielded idle"),  # masks; sleeping: at a barrier
         *_fields(c_uint32, "barrier barrier_site expected passes"),  # passes: bar.arrive
+        *_fields(c_uint32, "missed missed_by missed_site"),  # lanes that a collective went without
         *_fields(c_uint32, "votes tally voters"),  # bar.red: its own votes, all votes, and of whom
-        *_fields(c_uint32, "absent present"),  # at the last shuffle that missed some of its lanes
+        ("spins", c_uint32),
+        ("places", c_uint32 * LANES),  # the site at which each lane last yielded
     )
 
 
-FRAME_OFFSET = 64
-assert ctypes.sizeof(Warp) <= FRAME_OFFSET
+FRAME_OFFSET = ctypes.sizeof(Warp)
 
 _TYPES: dict[type, Type] = {c_void_p: POINTER, c_uint64: I64, c_uint32: I32}
 
@@ -114,9 +119,3 @@ def fail(worker: Record, fault: Fault, **details: Value | int) -> None:
     for name, value in details.items():
         worker[f"fault_{name}"] = value
     worker.pointer.code.leave(1)
-
-
-def stop_if_asked(worker: Record) -> None:
-    stop = Record(Control, worker["control"]).address("stop").load(I32, volatile=True)
-    with stop.code.when(stop.ne(0), rarely=True):
-        fail(worker, Fault.STOPPED)

@@ -11,8 +11,9 @@ from labkit.ptx.passes.recursion import callee_of
 from labkit.ptx.runtime.buffers import address_of
 from labkit.ptx.runtime.executable import Executable
 from labkit.ptx.runtime.host_calls import SIGNATURES, Abort, Host, lanes_of
-from labkit.ptx.runtime.layout import Fault, Region, Worker
+from labkit.ptx.runtime.layout import Fault, Region, Warp, Worker
 from labkit.ptx.runtime.memory import ALIGNMENT, Memory
+from labkit.ptx.runtime.threads import is_main_thread
 
 _HOST_CALL = ctypes.CFUNCTYPE(
     ctypes.c_int32, ctypes.c_void_p, *[ctypes.c_uint32] * 3, ctypes.c_void_p
@@ -29,7 +30,7 @@ class Resident:
         self.abort = ""
         self.worker = worker = Worker.from_buffer_copy(template)
         self._table_bytes = (memory.last_slot + 1) * ctypes.sizeof(Region)
-        warp_bytes = -(-worker.threads // LANES) * worker.warp_bytes
+        warp_bytes = worker.warp_count * worker.warp_bytes
         self._space = np.zeros(
             self._table_bytes + ALIGNMENT + warp_bytes + memory.block_bytes, np.uint8
         )
@@ -52,7 +53,14 @@ class Resident:
         start = self.worker.block_memory - self.worker.regions
         return self._space[start : start + self.memory.block_bytes]
 
+    @property
+    def warps(self) -> list[Warp]:
+        worker = self.worker
+        starts = range(worker.warps, worker.block_memory, worker.warp_bytes)
+        return [Warp.from_address(start) for start in starts]
+
     def __call__(self) -> None:
+        self.worker.hears_signals = is_main_thread()
         if self.memory.image.calls:
             callback = _HOST_CALL(self._serve)
             self.worker.host_call = ctypes.c_void_p.from_buffer(callback).value  # type: ignore[arg-type]

@@ -1,187 +1,117 @@
-"""The machine code that takes blocks from the grid, and runs their warps from barrier to barrier.
+"""The machine code that runs a block whose warps yield, or use named or counting barriers.
 
-A kernel is one function, run_warp(worker, warp). It returns 1 after a fault, and otherwise 0 when
-each of its lanes has finished or sleeps at a barrier.
+All its state is in the Worker, so that a block which waits for another can be parked and go on.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from labkit.ptx.llvm.builder import Builder, Unit
-from labkit.ptx.llvm.values import I32, I64, LANES, POINTER, VOID, Value
-from labkit.ptx.runtime.layout import (
-    BARRIERS,
-    Control,
-    Fault,
-    Record,
-    State,
-    Warp,
-    Worker,
-    fail,
-    stop_if_asked,
-)
+from labkit.ptx.llvm.values import I32, I64, LANES, POINTER, Value
+from labkit.ptx.runtime.grid import count_round, each_in_turn, warp_at
+from labkit.ptx.runtime.layout import BARRIERS, Fault, Record, Worker, fail
+from labkit.ptx.runtime.watchdog import leave_on_fault
 
-ENTRY = "labkit_work"
-_POISON = 0xFF  # NaN in every float format, so that a read of unset memory shows
-_DEFAULT_FLOAT_ENVIRONMENT = -1  # FE_DFL_ENV
+ENTRY = "labkit_run_block"
+_IDLE_ROUNDS = 64  # enough for a turn of a polling loop that has barriers in it
+_YIELDING_ROUNDS = 1024  # a loop that counts its tries is never idle, and must still give way
 
 
 def define_scheduler(unit: Unit) -> None:
-    _Block(unit.function("run_block", I32, POINTER, inline=False)).define()
-    _define_take_blocks(unit.function("take_blocks", I32, POINTER, inline=False))
-    code = unit.function(ENTRY, VOID, POINTER)
-    # Another library may have left this thread flushing subnormals.
-    saved = code.buffer(64)
-    code.call(I32, "fegetenv", saved)
-    code.call(I32, "fesetenv", code.constant(POINTER, _DEFAULT_FLOAT_ENVIRONMENT))
-    code.call(I32, "take_blocks", *code.arguments)
-    code.call(I32, "fesetenv", saved)
-    code.leave()
-
-
-def _define_take_blocks(code: Builder) -> None:
-    worker = Record(Worker, code.arguments[0])
-    counter = Record(Control, worker["control"]).address("next_block")
-    blocks, chunk = worker["blocks"], worker["chunk"]
-    with code.loop() as leave_if:
-        first = code.emit(I64, f"atomicrmw add {counter}, {chunk} monotonic")
-        leave_if(first >= blocks)
-        with code.count((first + chunk).min(blocks), first) as turn:
-            _enter_block(worker, turn)
-            with code.when(code.call(I32, "run_block", worker.pointer).ne(0), rarely=True):
-                # Earlier blocks still finish, so the first fault is the same on every run.
-                code.emit(I64, f"atomicrmw umax {counter}, {blocks} monotonic")
-                code.leave(1)
-    code.leave(0)
-
-
-def _enter_block(worker: Record, turn: Value) -> None:
-    code = turn.code
-    worker["block"] = turn
-    with code.when(worker["block_order"].ne(0)):
-        worker["block"] = worker["block_order"].offset(turn * 8).load(I64)
-    rest = worker["block"]
-    for axis in "xyz":
-        side = worker[f"nctaid_{axis}"].resize(64)
-        worker[f"ctaid_{axis}"] = (rest % side).resize(32)
-        rest //= side
-    worker["clock"] = 0
-    with code.when(worker["copies"].ne(0)):
-        worker["copies"].store(code.constant(I32, 0))
-    code.fill(worker["block_memory"], _POISON, worker["block_bytes"])
+    _Block(unit.function(ENTRY, I32, POINTER)).define()
 
 
 class _Block:
-    """Emits run_block(worker)."""
-
     def __init__(self, code: Builder) -> None:
         self.code = code
         self.worker = Record(Worker, code.arguments[0])
-        self.count = (self.worker["threads"] + (LANES - 1)) // LANES
-        self.unfinished = code.variable(I32, self.count)
-        self.order = code.buffer(4 * LANES)
-        self.arrivals = code.buffer(4 * (BARRIERS + 1))
-        # The latest barrier that waits for the whole block. BARRIERS stands for none.
-        self.whole = code.variable(I32, BARRIERS)
 
     def define(self) -> None:
-        code = self.code
-        self._start_warps()
+        code, worker = self.code, self.worker
+        with code.when(worker["is_parked"].eq(0)):
+            self._start_warps()
+        worker["is_parked"] = 0
+        idle_rounds, yielding_rounds = code.variable(I32, 0), code.variable(I32, 0)
         with code.loop() as leave_if:
-            stop_if_asked(self.worker)
-            self._shuffle_order()
-            any_ran = code.variable(I32, 0)
-            with code.count(self.count) as turn:
-                warp = self._warp(self.order.offset(turn * 4).load(I32))
-                with code.when(warp["state"].eq(State.RUNNABLE)):
-                    any_ran.set(1)
-                    self._run(warp)
-            leave_if(self.unfinished.get().eq(0))
+            worker["progress"] = 0
+            ran, yielded = code.variable(I32, 0), code.variable(I32, 0)
+            with each_in_turn(worker) as warp, code.when(warp["waking"].ne(0)):
+                self._run(warp)
+                ran.set(1)
+                yielded.set(yielded.get() | warp["yielded"])
+            leave_if(worker["unfinished"].eq(0))
             # Threads that have finished no longer hold a barrier up.
-            everyone_waits = self._arrived(self.whole.get()).load(I32).eq(self.unfinished.get())
-            with code.when(everyone_waits):
-                self._release(self.whole.get())
-                self.whole.set(BARRIERS)
-            with code.when(any_ran.get().eq(0), rarely=True):
-                self._report_deadlock()
+            with code.when(self._arrived(worker["whole"]).load(I32).eq(worker["unfinished"])):
+                self._release(worker["whole"])
+                worker["whole"] = BARRIERS
+            worker["has_moved"] |= worker["progress"]
+            idle_rounds.set(worker["progress"].eq(0).select(idle_rounds.get() + 1, 0))
+            yielding_rounds.set(yielding_rounds.get() + yielded.get().min(1))
+            is_stuck = idle_rounds.get() > _IDLE_ROUNDS
+            gives_way = is_stuck | (yielding_rounds.get() > _YIELDING_ROUNDS)
+            with code.when(gives_way & worker["may_park"].ne(0), rarely=True):
+                worker["is_parked"] = 1
+                code.leave(1)
+            with code.when(is_stuck | ran.get().eq(0), rarely=True):
+                fail(worker, Fault.DEADLOCK)
+            count_round(worker)
         code.leave(0)
 
-    def _warp(self, index: Value) -> Record:
-        return Record(
-            Warp, self.worker["warps"].offset(index.resize(64) * self.worker["warp_bytes"])
-        )
-
     def _arrived(self, barrier: Value) -> Value:
-        return self.arrivals.offset(barrier * 4)
+        return self.worker.address("arrivals").offset(barrier * 4)
 
     def _start_warps(self) -> None:
-        code = self.code
-        code.fill(self.arrivals, 0, code.constant(I64, 4 * (BARRIERS + 1)))
-        with code.count(self.count) as index:
-            self.order.offset(index * 4).store(index)
-            warp = self._warp(index)
-            missing = LANES - (self.worker["threads"] - index * LANES).min(LANES)
-            warp["lanes"] = warp["starting"] = code.constant(I32, -1) >> missing
-            warp["first_thread"] = index * LANES
-            warp["state"] = State.RUNNABLE
-
-    def _shuffle_order(self) -> None:
-        """Fisher and Yates's shuffle on a xorshift generator, whose state is 0 without a seed."""
         code, worker = self.code, self.worker
-        with code.when(worker["random"].ne(0), rarely=True), code.count(self.count) as index:
-            state = worker["random"]
-            state ^= state << 13
-            state ^= state >> 7
-            worker["random"] = state = state ^ (state << 17)
-            other = (state >> 32).resize(32) % (index + 1)
-            a, b = self.order.offset(index * 4), self.order.offset(other * 4)
-            held = a.load(I32)
-            a.store(b.load(I32))
-            b.store(held)
+        code.fill(worker.address("arrivals"), 0, code.constant(I64, 4 * (BARRIERS + 1)))
+        worker["unfinished"], worker["whole"] = worker["warp_count"], BARRIERS
+        with code.count(worker["warp_count"]) as index:
+            warp = warp_at(worker, index)
+            warp["waking"] = warp["lanes"]
+            for field in ("resume", "sleeping", "idle", "votes", "missed", "spins"):
+                warp[field] = 0
 
     def _run(self, warp: Record) -> None:
-        code = self.code
-        warp["sleeping"] = warp["votes"] = warp["absent"] = 0
-        faulted = code.call(I32, self.worker["run_warp"], self.worker.pointer, warp.pointer)
-        with code.when(faulted.ne(0), rarely=True):
-            code.leave(1)
-        warp["starting"] = 0
-        with code.when(warp["sleeping"].eq(0)):
-            warp["state"] = State.FINISHED
-            self.unfinished.set(self.unfinished.get() - 1)
-        with code.when(warp["sleeping"].ne(0)):
+        code, worker, lanes = self.code, self.worker, warp["waking"]
+        worker["progress"] |= lanes & ~warp["idle"]
+        warp["yielded"] = 0
+        leave_on_fault(code.call(I32, worker["run_warp"], worker.pointer, warp.pointer, lanes))
+        warp["waking"] = warp["yielded"]
+        is_still, sleeping = warp["yielded"].eq(0), warp["sleeping"]
+        with code.when(is_still & sleeping.eq(0)):
+            worker["unfinished"] -= 1
+            worker["progress"] = 1
+        with code.when(is_still & sleeping.ne(0)):
             self._arrive(warp)
 
     def _arrive(self, warp: Record) -> None:
         code, barrier, expected = self.code, warp["barrier"], warp["expected"]
         arrived = self._arrived(barrier).load(I32) + 1
         self._arrived(barrier).store(arrived)
-        with code.when(warp["passes"].eq(0)):
-            warp["state"] = State.WAITING
+        with code.when(warp["passes"].ne(0)):
+            self._wake(warp)
         with code.when(expected.eq(0)):
-            self.whole.set(barrier)
+            self.worker["whole"] = barrier
         with code.when(expected.ne(0) & (arrived * LANES >= expected)):
             self._release(barrier)
 
+    def _wake(self, warp: Record) -> None:
+        warp["waking"] = warp["sleeping"]
+        warp["sleeping"] = warp["votes"] = 0
+
     @contextmanager
-    def _each_waiting_warp(self, barrier: Value | None = None) -> Iterator[Record]:
-        with self.code.count(self.count) as index:
-            warp = self._warp(index)
-            waits = warp["state"].eq(State.WAITING)
-            with self.code.when(waits if barrier is None else waits & warp["barrier"].eq(barrier)):
+    def _each_warp_at(self, barrier: Value) -> Iterator[Record]:
+        with self.code.count(self.worker["warp_count"]) as index:
+            warp = warp_at(self.worker, index)
+            has_arrived = warp["sleeping"].ne(0) & warp["waking"].eq(0)
+            with self.code.when(has_arrived & warp["barrier"].eq(barrier)):
                 yield warp
 
     def _release(self, barrier: Value) -> None:
         votes, voters = self.code.variable(I32, 0), self.code.variable(I32, 0)
-        with self._each_waiting_warp(barrier) as warp:
+        with self._each_warp_at(barrier) as warp:
             votes.set(votes.get() + warp["votes"])
             voters.set(voters.get() + warp["sleeping"].intrinsic("ctpop"))
-        with self._each_waiting_warp(barrier) as warp:
+        with self._each_warp_at(barrier) as warp:
             warp["tally"], warp["voters"] = votes.get(), voters.get()
-            warp["state"] = State.RUNNABLE
+            self._wake(warp)
         self._arrived(barrier).store(self.code.constant(I32, 0))
-
-    def _report_deadlock(self) -> None:
-        with self._each_waiting_warp() as warp:
-            thread = warp["first_thread"] + warp["sleeping"].count_zeros(leading=False)
-            fail(self.worker, Fault.DEADLOCK, site=warp["barrier_site"], thread=thread)

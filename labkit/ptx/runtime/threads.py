@@ -1,4 +1,4 @@
-"""Run a launch's workers on host threads, so that the caller stays free to take a Ctrl-C."""
+"""Run a launch's workers on host threads, of which the caller's is one."""
 
 import os
 import threading
@@ -29,10 +29,14 @@ def stop_all() -> None:
         control.stop = 1
 
 
-def run_workers(jobs: Sequence[Callable[[], None]], control: Control, is_brief: bool) -> None:
-    """Run the jobs at once. If the wait is interrupted, stop them before their memory is freed."""
-    can_block = is_brief or threading.current_thread() is not threading.main_thread()
-    own, others = (jobs[:1], jobs[1:]) if can_block else ([], jobs)
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def run_workers(jobs: Sequence[Callable[[], None]], control: Control, calls_back: bool) -> None:
+    """Run the jobs at once. If that is interrupted, stop them before their memory is freed."""
+    # A Ctrl-C that arrives in a call back from machine code is lost.
+    own, others = ([], jobs) if calls_back and is_main_thread() else (jobs[:1], jobs[1:])
     futures = []
     _running[id(control)] = control
     try:
@@ -40,9 +44,12 @@ def run_workers(jobs: Sequence[Callable[[], None]], control: Control, is_brief: 
             futures.append(_pool().submit(job))
         for job in own:
             job()
+            futures = [future for future in futures if not future.cancel()]  # none is left for it
         # With a timeout, because the signal may be delivered to some other thread.
         while futures and wait(futures, timeout=0.1).not_done:
             pass
+        for future in futures:
+            future.result()
     except BaseException:
         control.stop = 1
         stop_all()

@@ -1,7 +1,8 @@
 """Barriers, traps and calls out of the module. Branches are lowered with their blocks."""
 
+from labkit.ptx.codegen.instructions import waiting  # noqa: F401  (registers its handlers)
 from labkit.ptx.codegen.instructions.table import instruction
-from labkit.ptx.codegen.instructions.warp import meet
+from labkit.ptx.codegen.instructions.warp import check_missed, meet
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.llvm.values import I32, LANES, Value
 from labkit.ptx.runtime.host_calls import SIGNATURES
@@ -33,12 +34,15 @@ def barrier(op: Operation) -> None:
         warp["votes"] += (op.predicate(operands.pop()).ballot() & op.mask).intrinsic("ctpop")
     if len(operands) not in (1, 2):
         raise op.malformed("it takes a barrier's number and, if it likes, a count of threads")
-    number, *count = (op.read(x, 32).freeze().lane(op.first_lane()) for x in operands)
-    is_bad = (number >= BARRIERS) | (warp["sleeping"].ne(0) & warp["barrier"].ne(number))
-    op.fail_in(is_bad.select(op.mask, 0), Fault.BAD_BARRIER)
+    if not op.context.is_plain:
+        number, *count = (op.read(x, 32).freeze().lane(op.first_lane()) for x in operands)
+        is_bad = (number >= BARRIERS) | (warp["sleeping"].ne(0) & warp["barrier"].ne(number))
+        op.fail_in(is_bad.select(op.mask, 0), Fault.BAD_BARRIER)
+        warp["barrier"], warp["passes"] = number, kind == "arrive"
+        warp["expected"] = count[0] if count else 0
     warp["sleeping"] |= op.mask
-    warp["barrier"], warp["barrier_site"] = number, op.site
-    warp["expected"], warp["passes"] = count[0] if count else 0, kind == "arrive"
+    warp["barrier_site"] = op.site
+    check_missed(op)
 
 
 @instruction("tally")

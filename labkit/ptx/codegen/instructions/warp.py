@@ -9,22 +9,29 @@ from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.llvm.builder import outlined
 from labkit.ptx.llvm.values import I32, LANES, Value, concatenate
-from labkit.ptx.runtime.layout import Fault
+from labkit.ptx.runtime.layout import Fault, fail
 
 
 def meet(op: Operation, members: Value) -> Value:
     """The lanes that each lane works with.
 
-    Named lanes may be absent because they have finished, or will. If instead they turn up at
-    another such instruction and miss these lanes in turn, a GPU would have joined the two.
+    Named lanes can be absent here only if they have finished, or will reach no other collective.
+    If they turn up at a barrier instead, each side waits for the other.
     """
-    code, warp = op.code, op.context.warp
-    with code.when(op.mask.ne(-1) & op.mask.ne(0)):
-        absent = members.freeze().lane(op.first_lane()) & warp["lanes"] & ~op.mask
-        missed_each_other = (absent & warp["present"]).ne(0).select(op.mask & warp["absent"], 0)
-        op.fail_in(missed_each_other, Fault.SPLIT_COLLECTIVE)
-        warp["absent"], warp["present"] = absent, op.mask
+    code, context, warp = op.code, op.context, op.context.warp
+    if context.is_apart and context.sleeps:
+        absent = members.freeze().lane(op.first_lane()) & context.lanes_alive() & ~op.mask
+        with code.when(absent.ne(0), rarely=True):
+            warp["missed"] |= absent
+            warp["missed_site"], warp["missed_by"] = op.site, op.mask
+            check_missed(op)
     return members & op.mask
+
+
+def check_missed(op: Operation) -> None:
+    warp = op.context.warp
+    with op.code.when((warp["missed"] & warp["sleeping"]).ne(0), rarely=True):
+        fail(op.context.worker, Fault.MISSED, thread=warp["first_thread"])
 
 
 def _permute(values: Value, sources: Value) -> Value:
