@@ -11,18 +11,13 @@ from labkit.ptx.codegen.kernel import compile_kernel
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import check_launch
 from labkit.ptx.llvm.target import choose
-from labkit.ptx.observers import tracing
-from labkit.ptx.observers.tracing.instrument import instrument
-from labkit.ptx.observers.tracing.log import Reader, new_log
-from labkit.ptx.observers.tracing.rules import define_rules
-from labkit.ptx.passes.link import link
-from labkit.ptx.runtime.buffers import address_of
+from labkit.ptx.observers.observer import Observer, Scene, run_observed
+from labkit.ptx.observers.probes import Plan, instrument
+from labkit.ptx.passes.link import Routine, link
 from labkit.ptx.runtime.executable import Executable, load_runtime
 from labkit.ptx.runtime.image import Image
 from labkit.ptx.runtime.launch import Launch
-from labkit.ptx.runtime.layout import Region
 from labkit.ptx.runtime.memory import Argument
-from labkit.ptx.runtime.resident import Resident
 from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Module
 
@@ -47,7 +42,8 @@ class Program:
         self.function, self._label = module.entries[name], label or name
         self._sources = Sources(module, sources or {})
         self._target = target
-        self._executables: dict[tuple[bool, bool], Executable] = {}
+        self._executables: dict[tuple[bool, tuple[type[Plan], ...]], Executable] = {}
+        self._plans: dict[type[Plan], Plan] = {}
 
     @cached_property
     def _image(self) -> Image:
@@ -62,20 +58,28 @@ class Program:
             i.does(Effect.APPROXIMATE, Effect.FUSED) for i in body
         )
 
-    def _executable(self, whole_rows: bool, traced: bool) -> Executable:
-        if (whole_rows, traced) not in self._executables:
+    def _compile(self, routine: Routine, whole_rows: bool) -> Executable:
+        with self._sources.refusing_by_line():
+            return compile_kernel(routine, self._image.addresses, choose(self._target), whole_rows)
+
+    def _executable(self, whole_rows: bool, kinds: tuple[type[Plan], ...] = ()) -> Executable:
+        if (whole_rows, kinds) not in self._executables:
             routine = self._image.routine
-            if traced:
-                self._executable(
-                    whole_rows, False
-                )  # refuses bad PTX, which tracing does not expect
-                load_runtime(define_rules)
-                routine = instrument(routine)
-            with self._sources.refusing_by_line():
-                self._executables[whole_rows, traced] = compile_kernel(
-                    routine, self._image.addresses, choose(self._target), whole_rows
-                )
-        return self._executables[whole_rows, traced]
+            try:
+                if kinds:
+                    routine = instrument(routine, [self._plan(kind) for kind in kinds])
+                self._executables[whole_rows, kinds] = self._compile(routine, whole_rows)
+            except Exception:
+                if kinds:  # plans expect valid PTX, and the plain lowering says what is wrong
+                    self._executable(whole_rows)
+                raise
+        return self._executables[whole_rows, kinds]
+
+    def _plan(self, kind: type[Plan]) -> Plan:
+        if kind not in self._plans:
+            load_runtime(kind.define)
+            self._plans[kind] = kind(self._image.routine)
+        return self._plans[kind]
 
     def run(
         self,
@@ -83,31 +87,21 @@ class Program:
         block: tuple[int, ...],
         args: Sequence[Argument],
         shared: int = 0,
+        *,
+        observers: Sequence[Observer] = (),
+        unwritten: Sequence[np.ndarray] = (),
+        events: object = None,
         **options: Any,
     ) -> None:
-        """Run to the end. `Launch` describes the arguments and the options."""
+        """Run to the end. `Launch` describes the arguments and the other options.
+
+        `unwritten` tells the observers which of the arguments hold nothing yet.
+        """
         check_launch(self.function, grid, block, shared)
         launch = Launch(self._image, grid, block, args, shared, **options)
-        executable = self._executable(launch.whole_rows, tracing.active())
-        if not tracing.active():
+        kinds = tuple(dict.fromkeys(observer.plan for observer in observers))
+        executable = self._executable(launch.whole_rows, kinds)
+        if not observers:
             return launch.run(executable, self._sources, self._label)
-        log, buffers = new_log(len(executable.sites)), launch.memory.buffers
-        shadows = {
-            number: np.zeros(buffer.size * (launch.threads if buffer.stride else 1), np.uint32)
-            for number, buffer in buffers.items()
-        }
-
-        def prepare(resident: Resident) -> None:
-            resident.worker.log = address_of(log)
-            for number, shadow in shadows.items():
-                resident.regions[number, Region.shadow.offset // 8] = address_of(shadow)
-
-        launch.run(executable, self._sources, self._label, prepare)
-        outputs = [
-            (array, shadows[number][offset : offset + array.nbytes])
-            for number, buffer in buffers.items()
-            for _, array, offset in buffer.views
-            if array.flags.writeable and array.flags.forc
-        ]
-        reader = Reader(log, executable.sites, self._sources, self._label)
-        return tracing.report(reader.events(outputs))
+        scene = Scene(launch, executable, self._sources, self._label, args, unwritten)
+        return run_observed(scene, observers, self._plans)

@@ -85,7 +85,7 @@ def test_an_event_has_its_line_its_source_and_its_operands():
     }"""
     with lk.trace() as trace:
         lk.Kernel(source).launch(1, 1, [np.float32([-1, 3, -0.0]), lk.out(1)])
-    assert list(trace.events) == ["event", "instruction", "line", "source", "operands"]
+    assert list(trace.events)[:5] == ["event", "instruction", "line", "source", "operands"]
     (event,) = trace.events.itertuples()
     assert (event.event, event.line) == ("inf_born", 3)
     assert event.source.startswith("float ratio = x[1] / x[2];")

@@ -1,21 +1,21 @@
-"""Read a launch's log: the events that reached an output, causes first."""
+"""The events of a trace, and the chains of them that lead to an output."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from labkit.ptx.observers.tracing.causes import (
-    MAX_EVENTS,
-    REACH_BITS,
-    RECORD,
-    Kind,
-    Reach,
-    overflow_index,
-)
+from labkit.errors import LimitExceeded
+from labkit.ptx.codegen.formats import F16, F64
+from labkit.ptx.isa.effects import Effect
+from labkit.ptx.observers.findings import Finding, Site
+from labkit.ptx.observers.shadows import untouched
+from labkit.ptx.observers.tracing.causes import LOG_LENGTH, MAX_SITES, RECORD, Kind
+from labkit.ptx.observers.tracing.plan import CausePlan, Checked
 from labkit.ptx.syntax.source import Sources
-from labkit.ptx.syntax.tree import Group, Instruction, Location
 
 _NAMES = {
     Kind.NAN_BORN: "nan_born",
@@ -30,67 +30,55 @@ _EXCUSED = {
     (Kind.NAN_LOST, Kind.RESTORED),
     (Kind.COMPARED, Kind.NAN_LOST),
 }
-_SHOWN_AS = {"f64": np.float64, "f16": np.float16, "f16x2": np.float16}
-
-_Row = tuple[str, Location, str]  # the event, the line and the opcode
+_SHOWN_AS = {F64: np.float64, F16: np.float16}
 
 
-@dataclass(frozen=True)
-class Event:
-    event: str
-    instruction: str
-    operands: tuple[np.floating, ...]
+class Root(NamedTuple):
+    """An event that an element of an output is owed to."""
+
+    index: int
+    is_nan: bool
+    astray: str  # the element, if an overflow left it finite and wrong
+
+
+class _Source(NamedTuple):
+    checked: Checked
+    sources: Sources
     kernel: str
-    path: str
-    line: int
-    source: str
-    file_text: str
 
 
-def new_log(sites: int) -> np.ndarray:
-    return np.zeros(overflow_index(sites), RECORD)
+class Log:
+    def __init__(self) -> None:
+        self.records = untouched(LOG_LENGTH, RECORD)
+        self._sites: list[_Source] = []
+        self._first_sites: dict[CausePlan, int] = {}
+        self._row = cache(self._describe)
 
+    def first_site(self, plan: CausePlan, sources: Sources, kernel: str) -> int:
+        if plan not in self._first_sites:
+            if len(self._sites) + len(plan.sites) > MAX_SITES:
+                raise LimitExceeded(
+                    f"The kernels of this trace have over {MAX_SITES:,} floating-point "
+                    "instructions between them. Trace fewer at a time."
+                )
+            self._first_sites[plan] = len(self._sites)
+            self._sites += [_Source(checked, sources, kernel) for checked in plan.sites]
+        return self._first_sites[plan]
 
-def _opcode(site: Instruction) -> str:
-    return next((word for word in site.text.split() if not word.startswith("@")), "")
-
-
-def _causes_in(array: np.ndarray, shadow: np.ndarray) -> Iterator[tuple[int, bool]]:
-    """The events that an output's elements are owed to, and whether the element is NaN."""
-    if not shadow.any():
-        return
-    causes = shadow.reshape(-1, array.itemsize).max(axis=1)
-    values = array.reshape(-1, order="A")[causes != 0]
-    causes = causes[causes != 0]
-    is_nan = values != values
-    if array.dtype.kind in "biuf":
-        # Integer instructions pass causes on unexamined, so the value may be finite again.
-        is_stale = (causes % 2**REACH_BITS == Reach.SPECIAL) & np.isfinite(values)
-        causes, is_nan = causes[~is_stale], is_nan[~is_stale]
-    for key in np.unique(causes >> REACH_BITS << 1 | is_nan).tolist():
-        yield key >> 1, bool(key & 1)
-
-
-class Reader:
-    def __init__(
-        self, log: np.ndarray, sites: list[Instruction], sources: Sources, label: str
-    ) -> None:
-        self.log, self.sites, self.sources, self.label = log, sites, sources, label
-
-    def events(self, outputs: list[tuple[np.ndarray, np.ndarray]]) -> list[Event]:
-        """`outputs` pairs each array with its shadow."""
-        roots = {root for array, shadow in outputs for root in _causes_in(array, shadow)}
-        if not roots:
-            return []
-        first: dict[_Row, int] = {}
-        causes: dict[_Row | None, set[_Row]] = defaultdict(set)
-        for index, row, effect in self._walk(sorted(roots)):
+    def chains(self, roots: Iterable[Root]) -> list[Finding]:
+        """A finding for each instruction and event, causes first."""
+        first: dict[Finding, int] = {}
+        notes: dict[Finding, str] = {}
+        causes: dict[Finding | None, set[Finding]] = defaultdict(set)
+        for index, row, effect, astray in self._walk(sorted(roots)):
             first[row] = min(index, first.get(row, index))
             causes[effect].add(row)
-        ordered: list[_Row] = []
-        placed: set[_Row] = set()
+            if astray and row.event == "inf_born":
+                notes[row] = f"The infinity turns finite again, and {astray} is wrong."
+        ordered: list[Finding] = []
+        placed: set[Finding] = set()
 
-        def place(rows: Iterable[_Row]) -> None:
+        def place(rows: Iterable[Finding]) -> None:
             for row in sorted(rows, key=first.__getitem__):
                 if row not in placed:
                     placed.add(row)
@@ -99,46 +87,44 @@ class Reader:
                     ordered.append(row)
 
         place(first)
-        return [self._event(first[row]) for row in ordered]
+        return [self._finding(row, first[row], notes.get(row, "")) for row in ordered]
 
-    def _walk(self, roots: list[tuple[int, bool]]) -> Iterator[tuple[int, _Row, _Row | None]]:
-        """Each event to show: its index, its row, and the row of the event that it led to."""
-        used = self.log[: max(roots)[0] + 1] if max(roots)[0] < MAX_EVENTS else self.log
-        kinds, parents, sites = (used[name].tolist() for name in ("kind", "parents", "site"))
-        # The copies of one instruction in an unrolled loop make one row.
-        places = [(self.sources.locate(site), _opcode(site)) for site in self.sites]
-        pending: list[tuple[int, int, _Row | None]]
-        pending = [(index, Kind.RESTORED if is_nan else 0, None) for index, is_nan in roots]
+    def _walk(self, roots: list[Root]) -> Iterator[tuple[int, Finding, Finding | None, str]]:
+        """Each event to show: its index, its row, the row that it led to, and a wrong element."""
+        kinds, parents, sites = (self.records[name] for name in ("kind", "parents", "site"))
+        pending: list[tuple[int, int, Finding | None, str]]
+        pending = [(r.index, Kind.RESTORED * r.is_nan, None, r.astray) for r in roots]
         seen = set()
         while pending:
-            index, after, effect = pending.pop()
-            kind, (location, opcode) = kinds[index], places[sites[index]]
+            index, after, effect, astray = pending.pop()
+            kind, site = kinds.item(index), sites.item(index)
             # A constant such as the -inf that a maximum starts from is no cause of what follows.
-            is_start_value = effect is not None and opcode.startswith("mov")
+            is_start_value = effect and self._sites[site].checked.instruction.does(Effect.MOVE)
             if kind in _NAMES and (kind, after) not in _EXCUSED and not is_start_value:
-                row = _NAMES[kind], location, opcode
-                yield index, row, effect
-                after, effect = kind, row
+                row = self._row(site, _NAMES[kind])
+                yield index, row, effect, astray
+                after, effect, astray = kind, row, ""
             elif kind == Kind.RESTORED:
                 after = kind
             if (index, after) not in seen:
                 seen.add((index, after))
-                pending += [(parent, after, effect) for parent in parents[index] if parent]
+                pending += [(p, after, effect, astray) for p in parents[index].tolist() if p]
 
-    def _event(self, index: int) -> Event:
-        record = self.log[index]
-        site = self.sites[record["site"]]
-        rule, _, type_ = site.modifiers
-        operands = site.operands[3]
-        assert isinstance(operands, Group)
-        count = len(operands.items)
-        if rule == "selection":
-            count = 2 if "selp" in site.text else 1
-        text = site.text
-        if count == 3 and _opcode(site).startswith(("add", "sub")):
+    def _describe(self, site: int, event: str) -> Finding:
+        """The copies of one instruction in an unrolled loop make one row."""
+        (instruction, _, _), sources, kernel = self._sites[site]
+        name = next((word for word in instruction.text.split() if not word.startswith("@")), "")
+        return Finding(event, kernel, Site.of(instruction, sources), operation=name)
+
+    def _finding(self, row: Finding, index: int, note: str) -> Finding:
+        record = self.records[index]
+        (instruction, count, format_), _, _ = self._sites[record["site"]]
+        text = instruction.text
+        if instruction.does(Effect.FUSED):
             text += " (fused with its product)"
+        if instruction.does(Effect.MATRIX_PRODUCT) and row.event == "inf_born":
+            note = f"The accumulator of a matrix product overflows. {note}".strip()
         with np.errstate(all="ignore"):
-            values = tuple(record["operands"][:count].astype(_SHOWN_AS.get(type_, np.float32)))
-        path, line = self.sources.locate(site)
-        quote, whole = self.sources.quote(site), self.sources.text(path)
-        return Event(_NAMES[record["kind"]], text, values, self.label, path, line, quote, whole)
+            values = tuple(record["operands"][:count].astype(_SHOWN_AS.get(format_, np.float32)))
+        site = replace(row.site, instruction=text)
+        return replace(row, site=site, message=note, operands=values)

@@ -5,79 +5,132 @@ import math
 from functools import reduce
 from typing import NamedTuple
 
+from labkit.ptx.isa.meanings import Formula
 from labkit.ptx.llvm.builder import Builder, Unit
-from labkit.ptx.llvm.values import DOUBLE, I32, I64, LANES, POINTER, Value
+from labkit.ptx.llvm.values import DOUBLE, FLOAT, I1, I16, I32, I64, LANES, POINTER, Value
+from labkit.ptx.observers.marks.engine import Engine
+from labkit.ptx.observers.shadows import entry
 from labkit.ptx.observers.tracing.causes import (
+    INDEX_SHIFT,
+    KINDS,
     MAX_EVENTS,
     OPERANDS,
     PARENTS,
-    REACH_BITS,
+    REACH_SHIFT,
     RECORD,
+    SIGN_SHIFT,
+    Book,
+    Check,
+    Coding,
     Kind,
     Reach,
     Rule,
 )
-from labkit.ptx.runtime.layout import Record, Worker
-from labkit.ptx.runtime.transfers import SIZES, checked_place
+from labkit.ptx.observers.tracing.truth import Real, choose, evaluate
+from labkit.ptx.runtime.layout import Record
 
-BLAME = "labkit_blame"
-SHADOW_MOVES = ("load", "store", "merge")
+# The math library answers an argument that is this large with a constant infinity. That too is an
+# overflow, of a size that is not known. It is taken for the square of the largest number.
+_LARGE_ARGUMENT = 64.0
+_LEAST_TOLERANCE = 2.0**-10  # what a float32 logarithm can resolve, with a margin
 
 
-class Step(ctypes.Structure):
-    """What a kernel tells the rules about one instruction. The answer replaces `causes[0]`."""
+class CauseEngine(Engine):
+    name, field, mark = "labkit_causes", "watch0", I64
 
-    _fields_ = (
-        ("result", ctypes.c_double * LANES),
-        ("operands", ctypes.c_double * LANES * OPERANDS),
-        ("causes", ctypes.c_uint32 * LANES * OPERANDS),
-        ("tiny", ctypes.c_double),  # below this a flushed subnormal still matters
-        ("rule", ctypes.c_uint32),
-        ("literals", ctypes.c_uint32),  # a bit for each operand
-        ("flushed", ctypes.c_uint32),  # the lanes whose result .ftz changed
-        ("chose_first", ctypes.c_uint32),  # the lanes in which a selection took its first operand
+    @classmethod
+    def define(cls, unit: Unit) -> None:
+        super().define(unit)
+        _Blame(cls.function(unit, "blame", I32, I32, POINTER, I32, I32)).define()
+        cls(cls.function(unit, "factors", I32, POINTER, I32, I32))._factors()
+
+    @property
+    def book(self) -> Record:
+        return Record(Book, self.state["own"])
+
+    def factor(self, side: Value | int, table: Value, lane: Value) -> Value:
+        """Where the oddest number of a lane's row or column is kept."""
+        line = self.state["tables"].offset((table * LANES + lane) * 2).load(I16).resize(32)
+        return self.book.address("factors").offset((line + side * LANES) * 8)
+
+    def _factors(self) -> None:
+        """Take in one register of a matrix product's a (side 0) or b (side 1), if any is given."""
+        code = self.code
+        site, words, side, table = code.arguments[4:]
+        with code.when(words.eq(0)):
+            code.fill(self.book.address("factors"), 0, code.constant(I64, 16 * LANES))
+            code.leave()
+        coding = _coding(entry(Check, self.book["checks"], site), side)
+        bits = coding["exponent_bits"] + coding["fraction_bits"] + 1
+        storage = 1 << 32 - (bits - 1).count_zeros(leading=True)
+        with (
+            code.count(code.constant(I32, LANES)) as lane,
+            code.count(side.like(32).max(storage) // storage) as element,
+        ):
+            raw = words.offset(lane * 8).load(I64) >> (element * storage).resize(64)
+            number, place = _decode(raw, coding), self.factor(side, table, lane)
+            with code.when(abs(number).as_int() > abs(place.load(DOUBLE)).as_int()):
+                place.store(number)
+        code.leave()
+
+
+def _coding(check: Record, operand: Value) -> Record:
+    return Record(Coding, check.address("operands").offset(operand * ctypes.sizeof(Coding)))
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return ((exponent + 1023).resize(64) << 52).as_float()
+
+
+def _bias(coding: Record) -> Value:
+    return (1 << coding["exponent_bits"] - 1) - 1
+
+
+def _decode(raw: Value, coding: Record) -> Value:
+    exponent_bits, fraction_bits = (
+        coding[f"{x}_bits"].resize(64) for x in ("exponent", "fraction")
     )
+    sign = 1 << exponent_bits + fraction_bits
+    magnitude = raw & sign - 1
+    placed = magnitude << 52 - fraction_bits
+    finite = placed.as_float() * _power_of_two(1023 - _bias(coding))
+    number = (magnitude > coding["largest"]).select((placed | 0x7FF << 52).as_float(), finite)
+    return exponent_bits.eq(0).select(1.0, (raw & sign).ne(0).select(-number, number))
 
 
-def shadow_name(move: str, size: int) -> str:
-    return f"labkit_shadow_{move}{size}"
+def _faint_below(coding: Record) -> Value:
+    """A little above the smallest normal number, where x / exp(x) is when exp overflows."""
+    bias = _bias(coding).max(1)
+    return _power_of_two(bias // 5 + 1 - bias)
 
 
-def define_rules(unit: Unit) -> None:
-    _Rules(unit.function(BLAME, I32, POINTER, I32, I32, I32, POINTER)).define()
-    for move in SHADOW_MOVES:
-        for size in SIZES[:-1]:
-            name = shadow_name(move, size)
-            _define_move(
-                unit.function(name, I32, POINTER, I32, I32, I32, POINTER, POINTER), move, size
-            )
+def _reach(mark: Value) -> Value:
+    return mark >> REACH_SHIFT & 7
 
 
-def _define_move(code: Builder, move: str, size: int) -> None:
-    worker, site, first_thread, mask, addresses, data = code.arguments
-    with code.each_lane(mask) as lane:
-        address, thread = addresses.offset(lane * 8).load(I64), first_thread + lane
-        region, offset = checked_place(
-            Record(Worker, worker), address, size, move != "load", site, thread
-        )
-        shadow, register = region["shadow"].offset(offset * 4), data.offset(lane * 4)
-        held = [shadow.offset(4 * byte).load(I32) for byte in range(size)]
-        latest = reduce(Value.max, held)
-        if move == "load":
-            register.store(latest)
-        else:
-            cause = register.load(I32).max(latest) if move == "merge" else register.load(I32)
-            # Pages that are never written take no memory.
-            with code.when((cause | latest).ne(0)):
-                for byte in range(size):
-                    shadow.offset(4 * byte).store(cause)
-    code.leave(0)
+def _with_reach(mark: Value, reach: Value | int) -> Value:
+    changed = mark & ~(7 << REACH_SHIFT) | mark.like(reach) << REACH_SHIFT
+    return mark.ne(0).select(changed, 0)
+
+
+def _truth(mark: Value) -> Real:
+    return Real((mark >> SIGN_SHIFT & 1).ne(0), mark.resize(32).bitcast(FLOAT).resize(64))
+
+
+def _with_truth(mark: Value, truth: Real) -> Value:
+    packed = truth.is_negative.resize(64) << SIGN_SHIFT | truth.log.resize(32).as_int().resize(64)
+    return mark.ne(0).select(mark | packed, 0)
+
+
+def _any(conditions: list[Value]) -> Value:
+    return reduce(Value.__or__, conditions)
 
 
 class _Operand(NamedTuple):
     value: Value
-    cause: Value
+    mark: Value
     is_literal: Value
+    faint_below: Value
 
     @property
     def is_nan(self) -> Value:
@@ -87,80 +140,90 @@ class _Operand(NamedTuple):
     def is_inf(self) -> Value:
         return abs(self.value).eq(math.inf) & ~self.is_literal
 
+    @property
+    def is_large(self) -> Value:
+        return (abs(self.value) >= _LARGE_ARGUMENT) & (abs(self.value) < math.inf)
 
-def _reach(cause: Value) -> Value:
-    return cause & (2**REACH_BITS - 1)
+    @property
+    def is_followed(self) -> Value:
+        """Whether its mark holds its true value. Integer instructions pass marks on unexamined."""
+        reach, size = _reach(self.mark), abs(self.value)
+        overflowed = reach.eq(Reach.SPECIAL) & self.is_inf & (_truth(self.mark).log < math.inf)
+        is_faint = reach.eq(Reach.FAINT) & (size < self.faint_below)
+        return overflowed | is_faint | (reach.eq(Reach.ASTRAY) & (size < math.inf))
+
+    @property
+    def truth(self) -> Real:
+        held, own = _truth(self.mark), Real.of(self.value)
+        held = held._replace(is_negative=self.is_inf.select(own.is_negative, held.is_negative))
+        return choose(self.is_followed, held, own)
 
 
-def _with_reach(cause: Value, reach: Value | int) -> Value:
-    return cause.ne(0).select(cause - _reach(cause) + reach, 0)
+class _Blame(CauseEngine):
+    """Emits blame(..., lanes, site, bits of the result and operands, odd lanes, flagged lanes).
 
-
-def _any(conditions: list[Value]) -> Value:
-    return reduce(Value.__or__, conditions)
-
-
-class _Rules:
-    """Emits labkit_blame(worker, site, first thread, mask, step)."""
+    A lane is flagged if .ftz changed its result, or if a selection took its first operand.
+    """
 
     def __init__(self, code: Builder) -> None:
-        self.code = code
-        self.worker, self.site = Record(Worker, code.arguments[0]), code.arguments[1]
-        self.mask, self.step = code.arguments[3], Record(Step, code.arguments[4])
+        super().__init__(code)
+        self.lanes, self.site, self.raw, self.odd, self.flagged = code.arguments[4:]
+        self.check = entry(Check, self.book["checks"], self.site)
+        self.result = Record(Coding, self.check.address("result"))
 
     def define(self) -> None:
-        code, step = self.code, self.step
-        with code.when(self._is_ordinary()):
-            code.leave(0)
-        with code.each_lane(self.mask) as lane:
-            result = step.address("result").offset(lane * 8).load(DOUBLE)
-            self.operands = [
-                _Operand(
-                    step.address("operands").offset((lane + i * LANES) * 8).load(DOUBLE),
-                    step.address("causes").offset((lane + i * LANES) * 4).load(I32),
-                    (step["literals"] >> i & 1).ne(0),
-                )
-                for i in range(OPERANDS)
-            ]
-            answer, selects = (
-                step.address("causes").offset(lane * 4),
-                step["rule"].eq(Rule.SELECTION),
-            )
+        code, check = self.code, self.check
+        codings = [_coding(check, self.site.like(i)) for i in range(OPERANDS)]
+        marked = [self.slot(c["slot"]).load(I64.vector()).ne(0).ballot() for c in codings]
+        answers = self.slot(self.result["slot"])
+        answers.store(code.constant(I64.vector(), 0))
+        with code.each_lane(_any([*marked, self.odd]) & self.lanes) as lane:
+            self.operands = [self._operand(i, coding, lane) for i, coding in enumerate(codings)]
+            answer, selects = answers.offset(lane * 8), check["rule"].eq(Rule.SELECTION)
+            is_flagged = (self.flagged >> lane & 1).ne(0)
             with code.when(selects):
-                answer.store(self._selection((step["chose_first"] >> lane & 1).ne(0)))
+                answer.store(self._selection(is_flagged))
             with code.when(~selects):
-                answer.store(self._arithmetic(result, (step["flushed"] >> lane & 1).ne(0)))
-        code.leave(0)
+                result = _decode(self.raw.offset(lane * 8).load(I64), self.result)
+                answer.store(self._arithmetic(result, is_flagged))
+            with code.when(answer.load(I64).ne(0)):
+                self.state["marked"] = 1
+        code.leave()
 
-    def _is_ordinary(self) -> Value:
-        """Nearly always every value is finite and has no cause, and the answer of 0 is in place."""
-        step = self.step
-        lanes = step["flushed"]
-        for i in range(1 + OPERANDS):
-            values = step.address("result").offset(8 * LANES * i).load(DOUBLE.vector())
-            lanes |= (~(abs(values) < math.inf)).ballot()
-        for i in range(OPERANDS):
-            lanes |= step.address("causes").offset(4 * LANES * i).load(I32.vector()).ne(0).ballot()
-        return (lanes & self.mask).eq(0)
+    def _operand(self, index: int, coding: Record, lane: Value) -> _Operand:
+        raw = self.raw.offset((lane + (index + 1) * LANES) * 8).load(I64)
+        value = self.code.variable(DOUBLE, _decode(raw, coding))
+        if index < 2:
+            with self.code.when(self.check["rows"].ne(self.check["columns"])):
+                table = self.check[("rows", "columns")[index]]
+                value.set(self.factor(index, table, lane).load(DOUBLE))
+        mark = self.slot(coding["slot"], lane).load(I64)
+        return _Operand(value.get(), mark, coding["is_literal"].ne(0), _faint_below(coding))
 
     def _arithmetic(self, result: Value, was_flushed: Value) -> Value:
-        operands, compares = self.operands, self.step["rule"].eq(Rule.COMPARISON)
+        operands, compares = self.operands, self.check["rule"].eq(Rule.COMPARISON)
         is_nan, is_inf = result.is_nan(), abs(result).eq(math.inf)
-        is_tiny = abs(result) < self.step.address("tiny").load(DOUBLE)
+        is_float = self.result["exponent_bits"].ne(0)
+        tiny = _power_of_two(self.result["fraction_bits"] + 1 - _bias(self.result))
+        is_tiny = is_float & (abs(result) < tiny).freeze()
         had_nan, had_inf = _any([x.is_nan for x in operands]), _any([x.is_inf for x in operands])
         is_born = ~had_nan & (is_nan | (is_inf & ~had_inf))
         # An infinity that came with the input would have been here whatever else happened.
-        inf_was_given = is_inf & _any([x.is_inf & x.cause.eq(0) for x in operands])
+        inf_was_given = is_inf & _any([x.is_inf & x.mark.eq(0) for x in operands])
+        truth, astray = self._follow(result, is_born & is_inf, compares)
 
         parents = []
         for operand in operands:
-            reach = _reach(operand.cause)
+            reach = _reach(operand.mark)
             still_matters = (reach >= Reach.LASTING) | (reach.eq(Reach.TINY) & (is_tiny | compares))
             still_matters |= operand.is_inf & (compares | (is_inf & ~inf_was_given))
             carries = operand.is_nan | is_born | (still_matters & ~is_nan)
-            parents.append(carries.select(operand.cause, 0))
+            is_stale = (reach.eq(Reach.FAINT) | reach.eq(Reach.ASTRAY)) & ~operand.is_followed
+            strays = operand.is_followed & astray.ne(0)
+            carried = (carries & ~is_stale).select(operand.mark, 0)
+            parents.append(strays.select(_with_reach(operand.mark, astray), carried))
         flush = self._log(was_flushed.select(self._number(Kind.FLUSHED), 0), [])
-        parents.append(_with_reach(flush, is_tiny.select(self._number(Reach.TINY), Reach.LASTING)))
+        parents.append(_with_reach(flush, is_tiny.select(flush.like(Reach.TINY), Reach.LASTING)))
 
         is_lost = had_nan & ~is_nan
         born = is_nan.select(self._number(Kind.NAN_BORN), Kind.INF_BORN)
@@ -168,47 +231,107 @@ class _Rules:
         # A select that this decides may pass the infinity on, in the shape of a constant.
         saw_inf = compares & had_inf & ~had_nan
         otherwise = is_lost.select(lost, saw_inf.select(self._number(Kind.JOINED), 0))
-        cause = self._log(is_born.select(born, otherwise), parents)
+        mark = self._log(is_born.select(born, otherwise), parents)
         reach = reduce(Value.max, map(_reach, parents)).min(Reach.LASTING)
-        reach = (compares | is_lost).select(Reach.LASTING, reach)
+        reach = is_lost.select(Reach.LASTING, reach)
+        reach = (compares & reach.ne(Reach.FAINT)).select(Reach.LASTING, reach)
         reach = (is_born | saw_inf).select(Reach.SPECIAL, reach)
-        return _with_reach(cause, (is_lost & compares).select(Reach.COMPARED, reach))
+        return _with_truth(
+            _with_reach(mark, (is_lost & compares).select(Reach.COMPARED, reach)), truth
+        )
+
+    def _follow(self, result: Value, overflows: Value, compares: Value) -> tuple[Real, Value]:
+        """The true result, and the reach of an overflow that makes a finite one wrong, or 0."""
+        code, check, operands = self.code, self.check, self.operands
+        sign, log = code.variable(I1, 0), code.variable(DOUBLE, code.constant(DOUBLE, math.inf))
+        astray, follows = code.variable(I64, 0), _any([x.is_followed for x in operands])
+        with code.when(follows | overflows):
+            truths = [x.truth for x in operands]
+            signed = [x.negated((check["negated"] >> i & 1).ne(0)) for i, x in enumerate(truths)]
+            truth = evaluate(check["formula"], signed)
+            is_constant = _any([x.is_literal & abs(x.value).eq(math.inf) for x in operands])
+            limit = self._limit()
+            least = (is_constant & operands[0].is_large).select(limit * 2, truth.log)
+            least = (least < limit).select(limit, least)
+            sign.set(truth.is_negative)
+            log.set(follows.select(truth.log, least))
+            with code.when(follows & (abs(result) < math.inf)):
+                astray.set(
+                    compares.select(self._misled(truths), self._strayed(result, truth, truths))
+                )
+        return Real(sign.get(), log.get()), astray.get()
+
+    def _limit(self) -> Value:
+        """The logarithm of the first number that is too large for the result."""
+        return (_bias(self.result) + 1).convert("sitofp", DOUBLE)
+
+    def _strayed(self, result: Value, truth: Real, truths: list[Real]) -> Value:
+        rounding = _power_of_two(2 - self.result["fraction_bits"])
+        tolerance = (rounding > _LEAST_TOLERANCE).select(rounding, _LEAST_TOLERANCE)
+        faint = _faint_below(self.result)
+        first = self.operands[0]
+        is_faint = (abs(result) < faint) & (abs(truth.number()) < faint)
+        is_faint |= self.check["formula"].eq(Formula.SAME) & _reach(first.mark).eq(Reach.FAINT)
+        reach = is_faint.select(first.mark.like(Reach.FAINT), Reach.ASTRAY)
+        # With no formula for it, what was plainly wrong stays so.
+        error = abs(truths[0].number() - first.value)
+        was_wrong = _reach(first.mark).eq(Reach.ASTRAY) & (error > _LEAST_TOLERANCE)
+        is_unknown = self.check["formula"].eq(Formula.OTHER) | self.result["exponent_bits"].eq(0)
+        return is_unknown.select(
+            was_wrong.select(reach.like(Reach.LASTING), 0),
+            truth.differs_from(Real.of(result), tolerance).select(reach, 0),
+        )
+
+    def _misled(self, truths: list[Real]) -> Value:
+        """The reach of a comparison, if the true values would have compared otherwise."""
+        (a, b, _), (true_a, true_b, _) = self.operands, truths
+        differs = ((a.value < b.value) ^ true_a.is_below(true_b)) | (
+            (b.value < a.value) ^ true_b.is_below(true_a)
+        )
+        matters = _any([x.is_followed & _reach(x.mark).eq(Reach.ASTRAY) for x in (a, b)])
+        reach = matters.select(a.mark.like(Reach.LASTING), Reach.FAINT)
+        return (differs & ~a.is_inf & ~b.is_inf).select(reach, 0)
 
     def _selection(self, chose_first: Value) -> Value:
-        first, second, predicate = self.operands
+        first, second, tested = self.operands
         chosen = _Operand(*(chose_first.select(a, b) for a, b in zip(first, second, strict=True)))
-        is_nan, by_nan = chosen.value.is_nan(), _reach(predicate.cause).eq(Reach.COMPARED)
-        by_inf = _reach(predicate.cause).eq(Reach.SPECIAL)
+        decider = _reach(tested.mark)
+        is_nan, by_nan = chosen.value.is_nan(), decider.eq(Reach.COMPARED)
+        by_inf = decider.eq(Reach.SPECIAL) | tested.is_inf
         is_special_literal = chosen.is_literal & ~(abs(chosen.value) < math.inf)
-        is_born = is_special_literal & ~by_nan & (is_nan | ~by_inf)
-        is_moot = (chosen.is_nan & ~by_nan) | (by_inf & ~is_special_literal)
+        was_given = is_nan.select(tested.is_nan, by_inf)
+        is_born = is_special_literal & ~by_nan & ~was_given
+        is_passing = decider.eq(Reach.SPECIAL) | decider.eq(Reach.FAINT)
+        is_moot = (chosen.is_nan & ~by_nan) | (is_passing & ~is_special_literal)
         born = is_nan.select(self._number(Kind.NAN_BORN), Kind.INF_BORN)
         decided = is_nan.select(self._number(Kind.RESTORED), Kind.NAN_LOST)
-        parents = [chosen.cause, is_moot.select(0, predicate.cause)]
-        cause = self._log(is_born.select(born, by_nan.select(decided, 0)), parents)
+        parents = [chosen.mark, is_moot.select(0, tested.mark)]
+        mark = self._log(is_born.select(born, by_nan.select(decided, 0)), parents)
         reach = _reach(parents[0]).max(_reach(parents[1])).min(Reach.LASTING)
-        return _with_reach(cause, (is_born | is_nan).select(Reach.SPECIAL, reach))
+        size = (is_born & tested.is_large).select(self._limit() * 2, math.inf)
+        truth = choose(chosen.mark.ne(0), _truth(chosen.mark), Real(chosen.value.has_sign(), size))
+        return _with_truth(
+            _with_reach(mark, (is_born | is_nan).select(Reach.SPECIAL, reach)), truth
+        )
 
     def _number(self, number: int) -> Value:
         return self.code.constant(I32, number)
 
     def _log(self, kind: Value, parents: list[Value]) -> Value:
-        """The cause for a new event. With no kind it is the one parent, or a join of several."""
-        code, indices = self.code, [parent >> REACH_BITS for parent in parents]
+        """The mark of a new event. With no kind it is the one parent, or a join of several."""
+        code, indices = self.code, [(parent >> INDEX_SHIFT).resize(32) for parent in parents]
         indices += [self._number(0)] * (PARENTS - len(indices))
         latest = reduce(Value.max, indices)
         are_several = _any([index.ne(0) & index.ne(latest) for index in indices])
         kind = (kind.eq(0) & are_several).select(Kind.JOINED, kind)
         event = code.variable(I32, latest)
         with code.when(kind.ne(0)):
-            log = self.worker["log"]
+            log, site = self.book["log"], self.book["first_site"] + self.site
             count = log.load(I32) + 1  # kept in record 0, which is no event
             log.store(count.min(MAX_EVENTS))
-            event.set(
-                (count < MAX_EVENTS).select(count, self.site * (max(Kind) + 1) + kind + MAX_EVENTS)
-            )
+            event.set((count < MAX_EVENTS).select(count, site * KINDS + kind + MAX_EVENTS))
             place = log.offset(event.get().resize(64) * RECORD.itemsize)
-            for field in [self.site, kind, *indices, *(operand.value for operand in self.operands)]:
+            for field in [site, kind, *indices, *(operand.value for operand in self.operands)]:
                 place.store(field)
                 place = place.offset(field.bits // 8)
-        return event.get() << REACH_BITS
+        return event.get().resize(64) << INDEX_SHIFT
