@@ -22,6 +22,7 @@ _HOMES = {
     "Kernel": "labkit.frontends.cuda",
     "elementwise": "labkit.frontends.cuda",
     "out": "labkit.frontends.cuda",
+    "emulate": "labkit.frontends.emulation",
     "register": "labkit.ops",
     "variants": "labkit.course.variants",
     "compare": "labkit.study.compare",

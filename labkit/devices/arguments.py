@@ -5,12 +5,14 @@ import ctypes
 import math
 import numbers
 import reprlib
+import struct
 from typing import Any
 
 import numpy as np
 
 from labkit import arrays
 from labkit.devices.parameters import Parameter
+from labkit.errors import ArgumentError, OutOfRange
 
 # An array stands for a pointer to it, None for a null pointer, and bytes for a value.
 Argument = arrays.Array | None | bytes
@@ -25,15 +27,30 @@ _ALSO_ACCEPTED = {
 }
 
 
+# The commonest values, which `struct` packs in a tenth of the time.
+_PACKERS = {
+    (kind, np.dtype(code).name): struct.Struct(f"<{code}").pack
+    for kind, codes in ((int, "iIqQ"), (float, "fd"))
+    for code in codes
+}
+
+
 class Mismatch(Exception):
     """A value does not suit its parameter. The message continues "the parameter ..."."""
 
+    def __init__(self, message: str, error: type[ArgumentError] = ArgumentError) -> None:
+        super().__init__(message)
+        self.error = error
 
-def convert(parameter: Parameter, value: Any) -> Argument:
+    def refusal(self, kernel: str, parameter: object) -> ArgumentError:
+        return self.error(f"In {kernel}, `{parameter}` {self}")
+
+
+def convert(parameter: Parameter, value: Any, strided: bool = False) -> Argument:
     if parameter.is_pointer:
-        return _pointer(parameter, value)
+        return _pointer(parameter, value, strided)
     if parameter.cxx_type is None:
-        return _by_width(parameter, value)
+        return _by_width(parameter, value, strided)
     if parameter.dtype is None:
         return _struct_or_enum(parameter, value)
     if parameter.lanes == 1:
@@ -44,7 +61,7 @@ def convert(parameter: Parameter, value: Any) -> Argument:
     return b"".join(_scalar(parameter.dtype, lane) for lane in lanes)
 
 
-def _pointer(parameter: Parameter, value: Any) -> arrays.Array | None:
+def _pointer(parameter: Parameter, value: Any, strided: bool) -> arrays.Array | None:
     if value is None:
         return None
     array = arrays.view(value)
@@ -60,13 +77,14 @@ def _pointer(parameter: Parameter, value: Any) -> arrays.Array | None:
         )
     if not array.dtype.isnative:
         raise Mismatch(f'got a byte-swapped array. Convert it with .astype("{array.dtype.name}").')
-    if not array.flags.c_contiguous:
+    flags = array.flags
+    if not (strided or flags.c_contiguous):
         raise Mismatch(
             f"got an array that is not C-contiguous (shape {array.shape}, strides "
             f"{array.strides}), and a kernel sees only its address. Pass a .copy(), "
-            "or for column-major memory the transpose."
+            "or launch with strided=True if the kernel is told the strides."
         )
-    if not arrays.is_plain(array):
+    if not getattr(flags, "aligned", True):
         raise Mismatch("got an array whose elements are not aligned. Pass a .copy().")
     return array
 
@@ -81,6 +99,11 @@ def _points_to(parameter: Parameter, dtype: np.dtype) -> bool:
 
 
 def _scalar(dtype_name: str, value: Any) -> bytes:
+    if pack := _PACKERS.get((type(value), dtype_name)):
+        try:
+            return pack(value)
+        except (struct.error, OverflowError):
+            pass  # and say below what is wrong
     if getattr(value, "shape", None) == () and (array := arrays.view(value)) is not None:
         value = (array.get() if arrays.is_cupy(array) else array)[()]
     dtype = arrays.dtype_named(dtype_name)
@@ -109,7 +132,8 @@ def _integer(value: Any, size: int, lowest: int, highest: int) -> bytes:
     if not _is_integer(value):
         raise Mismatch(f"takes an integer, and got {_shown(value)}.")
     if not lowest <= int(value) <= highest:
-        raise Mismatch(f"takes an integer from {lowest:,} to {highest:,}, and got {int(value):,}.")
+        message = f"takes an integer from {lowest:,} to {highest:,}, and got {int(value):,}."
+        raise Mismatch(message, OutOfRange)
     return int(value).to_bytes(size, "little", signed=int(value) < 0)
 
 
@@ -136,7 +160,7 @@ def _struct_or_enum(parameter: Parameter, value: Any) -> bytes:
     )
 
 
-def _by_width(parameter: Parameter, value: Any) -> Argument:
+def _by_width(parameter: Parameter, value: Any, strided: bool) -> Argument:
     kind, size = parameter.ptx_type[0], parameter.size
     if kind == "f":
         return _scalar(f"float{8 * size}", value)
@@ -145,7 +169,7 @@ def _by_width(parameter: Parameter, value: Any) -> Argument:
     if value is None or arrays.view(value) is not None:
         if size != _POINTER_SIZE:
             raise Mismatch(f"is {size} bytes wide, too narrow for a pointer. Pass a number.")
-        return _pointer(parameter, value)
+        return _pointer(parameter, value, strided)
     if isinstance(value, np.generic) and _is_float(value) and value.itemsize == size < 4:
         return value.tobytes()  # PTX has no parameter type for the narrow floats
     if kind == "b" and _is_float(value) and size > 1:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit import arrays
+from labkit.devices import context
 from labkit.errors import ArgumentError, LimitExceeded
 
 _FLOAT_POISON = 0xFF  # in every byte: a NaN in each float format
@@ -26,6 +27,8 @@ class Out:
         """A filled array of `module`, which is NumPy or CuPy."""
         dtype = default_dtype if self.dtype is None else self.dtype
         try:
+            if context.current().sample:  # the output is huge, and none of it will be written
+                return arrays.untouched(self.shape, dtype)
             if self.fill is not None:
                 return module.full(self.shape, self.fill, dtype)
             buffer = module.empty(self.shape, dtype)
@@ -37,9 +40,13 @@ class Out:
             raise ArgumentError(
                 f"Cannot make a {dtype} output of shape {self.shape}: {error}"
             ) from None
-        holds_nan = arrays.is_float(dtype) or dtype.kind == "c"
-        buffer.reshape(-1).view(np.uint8).fill(_FLOAT_POISON if holds_nan else _INTEGER_POISON)
+        buffer.reshape(-1).view(np.uint8).fill(poison(arrays.is_float(dtype) or dtype.kind == "c"))
         return buffer
+
+
+def poison(holds_nan: bool) -> int:
+    """What each byte of an unwritten buffer holds."""
+    return _FLOAT_POISON if holds_nan else _INTEGER_POISON
 
 
 def out(shape: int | Sequence[int], dtype: Any = None, *, fill: float | None = None) -> Out:
@@ -49,7 +56,8 @@ def out(shape: int | Sequence[int], dtype: Any = None, *, fill: float | None = N
     kernel that accumulates into its output. `dtype` defaults to what the parameter points to.
     """
     try:
-        sides = tuple(map(operator.index, np.atleast_1d(np.array(shape, dtype=object))))
+        given: Any = shape if np.iterable(shape) else (shape,)
+        sides = tuple(map(operator.index, given))
     except (TypeError, ValueError):
         sides = (-1,)
     if any(side < 0 for side in sides):

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from labkit.devices import choice
@@ -25,13 +25,13 @@ class Launch:
     ran_on: str  # "gpu", "cpu" or "cpu-modelled"
     card: str | None = None
     finished: bool = False
-    events: list[Any] = field(default_factory=list)  # what the observers found
+    strided: bool = False  # its arrays went as they lie in memory
 
 
 @dataclass(frozen=True)
 class Settings:
     device: str | None = None
-    arch: str | None = None  # of the card that is emulated
+    arch: str | None = None  # the name of the card that is emulated
     cores: int | None = None  # for each CPU launch; None is all of them
     max_steps: int | None = None
     sample: Any = None  # which blocks a CPU launch runs; None is all of them

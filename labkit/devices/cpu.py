@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from labkit import arrays, ptx
 from labkit.devices import context
 from labkit.devices.arguments import Argument
@@ -18,28 +20,42 @@ def launch(
     args: Sequence[Argument],
     shared: int,
     names: Sequence[str],
+    *,
     seed: int | None = None,
+    strided: bool = False,
+    unwritten: Sequence[int] = (),
+    reachable: Sequence[arrays.Array] = (),
 ) -> None:
-    """Run to the end. CuPy arrays are copied to the host and back."""
+    """Run to the end. Arrays on a GPU are copied to the host and back.
+
+    `unwritten` holds the indices of the arguments that nothing has written yet. `reachable` holds
+    arrays that are no arguments, and that the kernel may find through a stored pointer.
+    """
     settings = context.current()
-    record = settings.record(context.Launch(name, "cpu"))
+    record = settings.record(context.Launch(name, "cpu", strided=strided))
+    if program.modelled:
+        record.ran_on = "cpu-modelled"
+    mirrors = None
+    if arrays.any_cupy(args) or (reachable and arrays.any_cupy(reachable)):
+        from labkit.devices.mirrors import Mirrors
+
+        mirrors = Mirrors([*args, *reachable], np)
+        args, reachable = mirrors.args[: len(args)], mirrors.args[len(args) :]
     options: dict[str, Any] = {}
     if settings.observers:
-        options |= {"observers": settings.observers, "events": record.events}
+        options["observers"] = settings.observers
+        options["unwritten"] = [args[index] for index in unwritten]
     if settings.max_steps is not None:
         options["max_steps"] = settings.max_steps
     if settings.sample is not None:
         options["sample"] = settings.sample
-    if program.modelled:
-        record.ran_on = "cpu-modelled"
-    on_gpu = {id(arg): arg for arg in args if arrays.is_cupy(arg)}
-    copies = {key: array.get() for key, array in on_gpu.items()}
-    host_args = [copies.get(id(arg), arg) for arg in args]
+    if strided or mirrors:
+        options["strided"] = True
+    if reachable:
+        options["reachable"] = reachable
     program.run(
-        grid, block, host_args, shared, seed=seed, names=names, workers=settings.cores, **options
+        grid, block, args, shared, seed=seed, names=names, workers=settings.cores, **options
     )
-    for key, array in on_gpu.items():
-        array.set(copies[key])
-    if program.modelled:
-        record.ran_on = "cpu-modelled"
+    if mirrors:
+        mirrors.copy_back([False] * len(mirrors.args))
     record.finished = True

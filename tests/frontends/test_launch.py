@@ -7,6 +7,7 @@ import pytest
 
 import labkit as lk
 from labkit.devices import choice, context
+from labkit.errors import OutOfRange
 
 SOURCE = """
 template <class T> __global__ void copy(const T* x, T* y, int n) {
@@ -57,6 +58,44 @@ def test_a_bound_kernel_updates_a_strided_argument_and_takes_keywords(device):
     x = X.copy()
     assert scale(x[::2], by=10) is None
     assert x.tolist() == [10, 2, 30, 4]
+
+
+GATHER = """
+__global__ void gather(const float* x, float* y, int down, int across) {
+  y[blockIdx.x * blockDim.x + threadIdx.x] = x[int(blockIdx.x) * down + int(threadIdx.x) * across];
+}"""
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [np.transpose, np.flip, lambda x: x[1:, ::2], lambda x: np.broadcast_to(x[1], (2, 4))],
+    ids=["transposed", "reversed", "sliced", "broadcast"],
+)
+def test_a_strided_launch_passes_a_view_as_it_lies(device, layout):
+    def plan(x):
+        steps = [stride // x.itemsize for stride in x.strides]
+        return dict(grid=len(x), block=x.shape[1], args=(x, lk.out(x.shape), *steps))
+
+    kernel, x = lk.Kernel(GATHER), layout(np.arange(12, dtype=np.float32).reshape(3, 4))
+    with context.watch() as log:
+        assert kernel.launch(**plan(x), strided=True).tolist() == x.tolist()
+        assert kernel.bind(plan, strided=True)(x).tolist() == x.tolist()
+        assert kernel.bind(plan)(x).tolist() == x.tolist()
+    assert [launch.strided for launch in log] == [True, True, False]
+    with pytest.raises(lk.ArgumentError, match="strided=True"):
+        kernel.launch(**plan(x))
+
+
+def test_views_of_one_tensor_keep_their_distance(device):
+    torch = pytest.importorskip("torch")
+    kernel = lk.Kernel("__global__ void k(void* a, void* b, long* d) { *d = long(b) - long(a); }")
+    x = torch.zeros(64, dtype=torch.bfloat16)
+    assert kernel.launch(1, 1, (x[1:3], x[40:], lk.out(()))) == 78
+
+
+def test_an_integer_that_does_not_fit_is_out_of_range():
+    with pytest.raises(OutOfRange, match="`int n` takes an integer from"):
+        lk.Kernel(SOURCE, "copy<float>").launch(1, 1, (X, lk.out(1), 2**32))
 
 
 def test_a_plan_must_give_the_launch():

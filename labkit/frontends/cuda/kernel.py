@@ -1,5 +1,6 @@
 """One CUDA kernel, for both devices."""
 
+import contextlib
 import functools
 import operator
 import os
@@ -9,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit import arrays, ptx
-from labkit.cache import cache_dir
-from labkit.devices import arguments, context, cpu
+from labkit.devices import arguments, assembler, context, cpu
 from labkit.devices.buffers import Out
 from labkit.devices.choice import gpu_capability, gpu_name
 from labkit.devices.parameters import Parameter
-from labkit.errors import ArgumentError
+from labkit.errors import ArgumentError, CompileError
 from labkit.frontends.cuda import build, options
 from labkit.frontends.cuda.source import Source, read
 
@@ -30,7 +30,7 @@ class Kernel:
     """A kernel from CUDA C++ text, or from a `pathlib.Path` to a .cu or .ptx file.
 
     `name` is spelt as in C++ ("ops::scale<float>"), and may be left out if there is one kernel.
-    `flags` go to NVRTC. `arch` defaults to the card's, else to "compute_90".
+    `flags` go to NVRTC. `arch` defaults to the emulated card, else the GPU, else "compute_90".
     """
 
     def __init__(
@@ -44,11 +44,12 @@ class Kernel:
             raise ArgumentError(f'name is {name!r}. Pass a kernel\'s name, such as "relu<float>".')
         origin = read(source)
         self.flags = options.parse_flags(flags)
-        self._capability = options.capability(arch)
+        self.arch = context.current().arch if arch is None else arch
+        self._capability = options.capability(self.arch)
         if not origin.is_ptx:
             self._build = build.from_cuda(origin, name, self.flags, self._capability)
-        elif self.flags or arch is not None:
-            raise ArgumentError("PTX is compiled already, so flags and arch would change nothing.")
+        elif self.flags:
+            raise ArgumentError("PTX is compiled already, so flags would change nothing.")
         else:
             self._build = build.from_ptx(origin, name)
         self.source = origin.text
@@ -56,8 +57,8 @@ class Kernel:
         self.ptx = self._build.ptx
         self.parameters = self._build.parameters
         self.unit = self._build.unit  # the source with its local headers; None for PTX
-        self.arch = arch
-        self._images: dict[str | None, tuple[bytes, str]] = {}
+        self._names = [parameter.name for parameter in self.parameters]
+        self._images: dict[str, tuple[bytes, str]] = {}
 
     def __repr__(self) -> str:
         return " ".join([f"<Kernel {self._declaration()}", *self.flags]) + ">"
@@ -69,19 +70,19 @@ class Kernel:
     @functools.cached_property
     def program(self) -> "ptx.Program":
         """The kernel as the CPU executor runs it."""
-        return ptx.Program(
-            self._build.module,
-            self._build.symbol,
-            label=self.name,
-            cache_dir=cache_dir(),
-            sources=self.unit.texts if self.unit else None,
-        )
+        module = self._build.module
+        sources = self.unit.texts if self.unit else None
+        return ptx.Program(module, self._build.symbol, label=self.name, sources=sources)
+
+    @property
+    def _sm(self) -> int:
+        return int(self._capability.rstrip("af"))
 
     def cubin(self, arch: str | None = None) -> bytes:
         """The machine code for an architecture such as "sm_90". Building it needs no GPU."""
-        if self.unit is None:
-            raise ArgumentError(f"{self.name} came as PTX, and NVRTC builds cubins from C++ only.")
         capability = self._capability if arch is None else options.capability(arch)
+        if self.unit is None:
+            return assembler.cubin(self.ptx, capability)
         return build.cubin(self.unit, self._build.expression, self.flags, capability).image
 
     def launch(
@@ -93,36 +94,47 @@ class Kernel:
         *,
         seed: int | None = None,
         device: str | None = None,
+        strided: bool = False,
     ) -> Any:
         """Run the kernel to its end. Returns the `lk.out` buffers: None, one, or a tuple.
 
         Arrays are updated in place, None is a null pointer, and numbers take their parameter's
         type. `shared` is the dynamic shared memory in bytes. On the CPU, `seed` shuffles the order
-        of blocks and warps.
+        of blocks and warps. With `strided`, a view goes as it lies in memory.
         """
         place, settings = context.resolve(device), context.current()
         dims = _dim3("grid", grid), _dim3("block", block)
         shared = _count("shared", shared)
         seed = None if seed is None else _count("seed", seed)
-        ptx.check_launch(self._build.module.entries[self._build.symbol], *dims, shared)
-        checked = self.check_arguments(args)
+        checked = self.check_arguments(args, strided)
+        outputs = [index for index, arg in enumerate(args) if isinstance(arg, Out)]
         if place == "gpu" and not settings.observers:
-            record = settings.record(context.Launch(self.name, "gpu", gpu_name()))
+            ptx.check_launch(self._build.module.entries[self._build.symbol], *dims, shared)
+            record = settings.record(context.Launch(self.name, "gpu", gpu_name(), strided=strided))
             self.on_gpu().run(*dims, checked, shared, self.parameters)
             record.finished = True
         else:
-            names = [parameter.name for parameter in self.parameters]
-            cpu.launch(self.program, self.name, *dims, checked, shared, names, seed)
-        outputs = [got for arg, got in zip(args, checked, strict=False) if isinstance(arg, Out)]
-        return tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
+            unwritten = [index for index in outputs if args[index].fill is None]
+            launch = self.program, self.name, *dims, checked, shared, self._names
+            cpu.launch(*launch, seed=seed, strided=strided, unwritten=unwritten)
+        if len(outputs) > 1:
+            return tuple(checked[index] for index in outputs)
+        return checked[outputs[0]] if outputs else None
 
-    def bind(self, plan: Callable[..., Mapping[str, Any]]) -> "BoundKernel":
-        """Make a function on arrays. `plan` turns its arguments into `launch`'s, as a dict."""
+    def bind(
+        self, plan: Callable[..., Mapping[str, Any]], *, strided: bool = False
+    ) -> "BoundKernel":
+        """Make a function on arrays. `plan` turns its arguments into `launch`'s, as a dict.
+
+        Arrays are made contiguous first, unless `strided` says that the kernel takes views.
+        """
         if not callable(plan):
             raise ArgumentError(f"bind takes a function, such as {_EXAMPLE_PLAN}.")
-        return BoundKernel(self, plan)
+        return BoundKernel(self, plan, strided)
 
-    def check_arguments(self, args: Sequence[Any]) -> list[arguments.Argument]:
+    def check_arguments(
+        self, args: Sequence[Any], strided: bool = False
+    ) -> list[arguments.Argument]:
         """The arguments as either device takes them, with each `lk.out` allocated."""
         if not isinstance(args, tuple | list):
             raise ArgumentError(
@@ -139,9 +151,9 @@ class Kernel:
             try:
                 if isinstance(value, Out):
                     value = _allocate(value, parameter, args)
-                checked.append(arguments.convert(parameter, value))
+                checked.append(arguments.convert(parameter, value, strided))
             except arguments.Mismatch as mismatch:
-                raise ArgumentError(f"In {self.name}, `{parameter}` {mismatch}") from None
+                raise mismatch.refusal(self.name, parameter) from None
         return checked
 
     def on_gpu(self) -> "LoadedKernel":
@@ -149,14 +161,20 @@ class Kernel:
         from labkit.devices import gpu
 
         capability = gpu_capability()
+        assert capability
         if capability not in self._images:
-            if self.unit and self._capability.rstrip("af") == capability:
-                name = self._build.expression
-                image, (symbol,) = build.cubin(self.unit, name, self.flags, self._capability)
-            else:  # the driver translates PTX that was written for another card
-                image, symbol = self.ptx.encode() + b"\0", self._build.symbol
-            self._images[capability] = image, symbol
+            self._images[capability] = self._image(capability, gpu.driver_version())
         return gpu.load(*self._images[capability], self.name, gpu.current_card())
+
+    def _image(self, capability: str, driver_version: int) -> tuple[bytes, str]:
+        """What a card is to load, a cubin if one can be built, and the kernel's symbol in it."""
+        if self.unit and str(self._sm) == capability:
+            name = self._build.expression
+            image, (symbol,) = build.cubin(self.unit, name, self.flags, self._capability)
+            return image, symbol
+        with contextlib.suppress(CompileError):  # the driver may still be able, or will say why not
+            return assembler.cubin(self.ptx, capability), self._build.symbol
+        return assembler.for_driver(self.ptx, driver_version), self._build.symbol
 
     def _may_omit(self, count: int) -> bool:
         """Triton appends pointers to scratch memory, which most of its kernels never read."""
@@ -179,9 +197,12 @@ _EXAMPLE_PLAN = "lambda x: dict(grid=1, block=256, args=(x, lk.out(x.shape), x.s
 class BoundKernel:
     """A kernel as a function on arrays, which also takes `device=` and `seed=`."""
 
-    def __init__(self, kernel: Kernel, plan: Callable[..., Mapping[str, Any]]) -> None:
+    def __init__(
+        self, kernel: Kernel, plan: Callable[..., Mapping[str, Any]], strided: bool = False
+    ) -> None:
         self.kernel = kernel
         self.plan = plan
+        self.strided = strided
         self.__name__ = kernel.name
 
     def __repr__(self) -> str:
@@ -192,7 +213,7 @@ class BoundKernel:
     ) -> Any:
         # The plan sees the very arrays that the kernel will, so any strides that it reads are true.
         views = {id(arg): view for arg in args if (view := arrays.view(arg)) is not None}
-        plain = {key: arrays.plain(view) for key, view in views.items()}
+        plain = {key: arrays.plain(view, self.strided) for key, view in views.items()}
         launch = self.plan(*(plain.get(id(arg), arg) for arg in args), **params)
         keys = set(launch) if isinstance(launch, Mapping) else set()
         if keys - {"shared"} != {"grid", "block", "args"}:
@@ -200,7 +221,7 @@ class BoundKernel:
                 f"The function bound to {self.kernel.name} must return a dict of grid, block, args "
                 f"and, if need be, shared: {_EXAMPLE_PLAN}."
             )
-        outputs = self.kernel.launch(**launch, seed=seed, device=device)
+        outputs = self.kernel.launch(**launch, seed=seed, device=device, strided=self.strided)
         for key, view in views.items():
             if plain[key] is not view:
                 _write_back(plain[key], view)
@@ -210,7 +231,7 @@ class BoundKernel:
 def _write_back(copy: arrays.Array, original: arrays.Array) -> None:
     if copy.tobytes() == arrays.plain(original).tobytes():
         return
-    if not getattr(original.flags, "writeable", True):
+    if not arrays.is_writable(original):
         raise ArgumentError("The kernel wrote to an argument that is a read-only array.")
     original[...] = copy
 
@@ -230,6 +251,8 @@ def _allocate(request: Out, parameter: Parameter, args: Sequence[Any]) -> arrays
 
 
 def _dim3(what: str, dims: Any) -> Dim3:
+    if type(dims) is int and dims > 0:
+        return dims, 1, 1
     try:
         sides = [operator.index(side) for side in (dims if np.iterable(dims) else [dims])]
     except TypeError:
@@ -241,6 +264,6 @@ def _dim3(what: str, dims: Any) -> Dim3:
 
 
 def _count(what: str, value: Any) -> int:
-    if not isinstance(value, int | np.integer) or value < 0:
+    if not isinstance(value, (int, np.integer)) or value < 0:
         raise ArgumentError(f"{what} is {value!r}. Pass an integer that is not negative.")
     return int(value)

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from labkit.devices import context
 from labkit.errors import ArgumentError
 from labkit.frontends.cuda import build, declarations, options
 from labkit.frontends.cuda.kernel import Kernel
@@ -42,7 +43,7 @@ def _compile(line: str, cell: str) -> dict[str, Kernel]:
     except ValueError as error:
         raise ArgumentError(f"Cannot read the %%cuda line: {error}.") from None
     archs = [found[1] for word in words if (found := re.fullmatch(r"--?arch=(.*)", word))]
-    arch = archs[-1] if archs else None
+    arch = archs[-1] if archs else context.current().arch
     words = list(options.parse_flags(word for word in words if not re.match("--?arch=", word)))
     flags = [word for word in words if word.startswith("-")]
     requests = [word for word in words if not word.startswith("-")]

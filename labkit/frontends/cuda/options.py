@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
+from labkit.devices import cards
 from labkit.devices.choice import gpu_capability
 from labkit.errors import ArgumentError
 
@@ -44,10 +45,11 @@ def include_dirs(flags: Iterable[str]) -> list[Path]:
 
 
 def capability(arch: str | int | None) -> str:
-    """The "90" of "compute_90", "sm_90" or 90. For None, the card's."""
+    """The "90" of "compute_90", "sm_90" or 90, and the "90a" of "H100". For None, the GPU's."""
     if arch is None:
         return gpu_capability() or _DEFAULT_CAPABILITY
-    match = re.fullmatch(r"(?:compute_|sm_)?(\d{2,3}[af]?)", str(arch))
-    if not match:
-        raise ArgumentError(f'arch is {arch!r}. Name one such as "compute_75" or "sm_90".')
-    return match[1]
+    if match := re.fullmatch(r"(?:compute_|sm_)?(\d{2,3}[af]?)", str(arch)):
+        return match[1]
+    if card := cards.find(arch):
+        return card.capability
+    raise ArgumentError(f'arch is {arch!r}. Name one such as "compute_75", "sm_90" or "H100".')

@@ -1,0 +1,1 @@
+"""Unmodified Triton launches, and the PyTorch code around them, on the CPU executor."""
