@@ -32,7 +32,9 @@ def blend(form: Format, new: Answer, ulps: float, old: Any, alpha: float, beta: 
         also.append((True, kept))
     terms = np.abs([new.value, scaled, kept])
     overflowed = (np.isfinite(terms) & (terms > form.max)).any(axis=0)
-    return Answer(scaled + kept, slack, tuple(also), True, new.undefined | overflowed)
+    return Answer(
+        scaled + kept, slack, tuple(also), True, new.undefined | overflowed, alpha * new.bias
+    )
 
 
 def old_outputs(
@@ -60,6 +62,10 @@ class Blended(Op):
         return cls(
             op.name, inner, arity=arity, defaults=defaults, params=params, spellings=NO_LIBRARY
         )
+
+    def batched(self) -> Op | None:
+        inner = self.inner.batched()
+        return replace(self, inner=inner) if inner and self.inner.blendable else None
 
     def _usual_names(self, count: int) -> list[str]:
         return [*self.inner.argument_names(count - 1), "out"]

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from labkit import floats
-from labkit.floats import Kind, Verdict
+from labkit.floats import Expected, Kind, Verdict
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,17 @@ def of_kind(*kinds: Kind) -> Callable[..., Any]:
 
 def flushed(args: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     return tuple(floats.flush(arg) if floats.is_float(arg.dtype) else arg for arg in args)
+
+
+def noting_flushes(
+    expected: Expected, args: tuple[np.ndarray, ...], exact: Callable[..., np.ndarray]
+) -> Expected:
+    """Let it tell a result that comes of reading subnormal inputs as zero."""
+    dtype = expected.want.dtype
+    subnormal = (floats.is_subnormal(x).any() for x in args if floats.is_float(x.dtype))
+    if not (floats.is_float(dtype) and any(subnormal)):
+        return expected
+    return replace(expected, if_flushed=cache(lambda: floats.round_to(exact(flushed(args)), dtype)))
 
 
 @np.errstate(all="ignore")

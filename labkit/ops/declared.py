@@ -10,6 +10,7 @@ import numpy as np
 from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Expected, Format
+from labkit.ops.conventions import noting_flushes
 from labkit.ops.op import Args, Case, Op
 from labkit.ops.signature import Signature
 
@@ -59,7 +60,7 @@ class Declared(Op):
         ):
             dtype = np.dtype(under_test if output.dtype is None else output.dtype)
             ulps = self.ulps(dtype) if floats.is_float(dtype) else 0.0
-            found[output.name if len(answers) > 1 else ""] = self._noting_flushes(
+            found[output.name if len(answers) > 1 else ""] = noting_flushes(
                 Expected.of(answer, dtype, ulps), args, lambda x, n=number: self.answers(x)[n].value
             )
         return found

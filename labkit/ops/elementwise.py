@@ -10,7 +10,7 @@ import numpy as np
 from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import CORRECTLY_ROUNDED, Answer, Expected, Format, exact
-from labkit.ops import shrinking
+from labkit.ops import large, shrinking
 from labkit.ops.arithmetics import Cuda, Exact, Text, Wide
 from labkit.ops.cases.elements import Pool, arrangements
 from labkit.ops.cases.layout import strided
@@ -119,6 +119,9 @@ class Elementwise(Op):
 
     def batched(self) -> Op | None:
         return None if self.in_matrices else replace(self, in_matrices=True)
+
+    def large_cases(self, dtype: Any, seed: int = 0) -> Iterator[Case]:
+        return iter(()) if self.in_matrices else large.many_elements(self, dtype, seed)
 
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
         # Every case is drawn from one pool, so the reference runs once however many there are.

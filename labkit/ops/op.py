@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
+from itertools import chain
 from string import ascii_lowercase
 from types import ModuleType
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from labkit import arrays, floats
 from labkit.errors import ArgumentError
 from labkit.floats import CORRECTLY_ROUNDED, Answer, Expected, Format, Verdict
 from labkit.ops import ordinary, shrinking
-from labkit.ops.conventions import FLUSHING, Convention, excusing_flushes, flushed
+from labkit.ops.conventions import FLUSHING, Convention, excusing_flushes, noting_flushes
 from labkit.ops.params import check_params
 from labkit.ops.preconditions import Preconditions
 from labkit.ops.second_look import with_second_look
@@ -29,12 +30,12 @@ Index = tuple[int, ...]
 class Case:
     family: str
     args: Args
-    wanted: Expected | dict[str, Expected]
+    wanted: Expected | Mapping[str, Expected]
 
     @property
     def outputs(self) -> dict[str, Expected]:
         """By name, in the order returned. A lone output's name is empty."""
-        return self.wanted if isinstance(self.wanted, dict) else {"": self.wanted}
+        return dict(self.wanted) if isinstance(self.wanted, Mapping) else {"": self.wanted}
 
     @property
     def expected(self) -> Expected:
@@ -252,9 +253,9 @@ class Op(ABC):
         """A small call that a sound implementation takes."""
         cases = self.cases(dtype, brief=True)
         first = next(cases)
-        if first.family != "ordinary":
-            first = next((case for case in cases if case.family == "ordinary"), first)
-        return first.args
+        return next(
+            (case for case in chain([first], cases) if case.family == "ordinary"), first
+        ).args
 
     # Judging
 
@@ -275,18 +276,7 @@ class Op(ABC):
     def _expect(self, args: Args) -> Expected:
         dtype = format_among(args).dtype
         expected = Expected.of(self.answer(args), dtype, self.ulps(dtype))
-        return self._noting_flushes(expected, args, lambda zeroed: self.answer(zeroed).value)
-
-    def _noting_flushes(
-        self, expected: Expected, args: Args, exact: Callable[..., np.ndarray]
-    ) -> Expected:
-        """Let it tell a result that comes of reading subnormal inputs as zero."""
-        dtype = expected.want.dtype
-        subnormal = (floats.is_subnormal(x).any() for x in args if floats.is_float(x.dtype))
-        if not (floats.is_float(dtype) and any(subnormal)):
-            return expected
-        if_flushed = cache(lambda: floats.round_to(exact(flushed(args)), dtype))
-        return replace(expected, if_flushed=if_flushed)
+        return noting_flushes(expected, args, lambda zeroed: self.answer(zeroed).value)
 
     @property
     def _unflushed(self) -> "Op":

@@ -1,10 +1,10 @@
 """Ordinary values for an argument of any role: numbers, indices, masks and scalars."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from labkit import floats
 from labkit.floats import Format
 from labkit.ops.signature import Argument, Shape, Signature
 
@@ -18,21 +18,22 @@ def arguments(
 
 def _values(argument: Argument, lengths: Mapping[str, int], rng: np.random.Generator) -> np.ndarray:
     shape, example = argument.shape(lengths), argument.example
-    bound = lengths[argument.below] if argument.below else None
+    bound = argument.bound(lengths)
     if argument.scalar and example is not None:
         return np.asarray(example if bound is None else bound)
-    if argument.dtype is None or floats.is_float(argument.dtype):
+    if argument.floating:
         return _numbers(shape, example, rng)
     if np.dtype(argument.dtype) == bool:
         first = np.arange(shape[-1]) == 0 if shape else True  # so that no row is wholly masked
         return np.asarray((rng.random(shape) < 0.7) | first)
-    return _integers(shape, np.zeros(1, int) if example is None else example, bound, rng)
+    return _integers(argument, shape, bound, rng)
 
 
 def _numbers(shape: Shape, example: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     """Of the example's size, and not negative if none of its values is."""
     noise = rng.standard_normal(shape)
-    known = np.zeros(0) if example is None else example.astype(np.float64).ravel()
+    known = np.zeros(0) if example is None else example.flat[:: example.size // 4096 | 1]
+    known = known.astype(np.float64)
     known = known[np.isfinite(known)]
     if not known.any():
         return noise
@@ -42,21 +43,23 @@ def _numbers(shape: Shape, example: np.ndarray | None, rng: np.random.Generator)
 
 
 def _integers(
-    shape: Shape, example: np.ndarray, bound: int | None, rng: np.random.Generator
+    argument: Argument, shape: Shape, bound: int | None, rng: np.random.Generator
 ) -> np.ndarray:
     """Indices below `bound` that keep the example's structure, or else numbers in its range."""
-    known = example.ravel().astype(np.int64)
+    known = np.zeros(1, int) if argument.example is None else argument.example.ravel().astype(int)
+    limits = np.iinfo(argument.dtype)
     if bound is None:
-        if example.itemsize == 1 and known.max() > 1:  # quantised values
-            limits = np.iinfo(example.dtype)
-            return rng.integers(limits.min, limits.max, shape, endpoint=True)
-        return rng.integers(known.min(), known.max(), shape, endpoint=True)
-    size, usable = int(np.prod(shape)), known[known >= 0]
-    bound = min(bound, np.iinfo(example.dtype).max)
-    distinct = np.unique(usable).size == usable.size > 1  # as the targets of a scatter must be
-    drawn = rng.choice(bound, size, replace=not (distinct and size <= bound))
-    if size > 1 and not distinct:
-        drawn[[0, -1]] = bound - 1, 0
+        quantised = limits.bits == 8 and np.abs(known).max() > 15
+        low, high = (limits.min, limits.max) if quantised else (known.min(), known.max())
+        return rng.integers(low, high, shape, endpoint=True)
+    size, usable = math.prod(shape), known[known >= 0]
+    low = int(argument.reaches and usable.min() > 0)  # a length is not 0 unless the example's is
+    high = min(bound - 1 + argument.reaches, limits.max)
+    # The targets of a scatter must stay distinct.
+    distinct = np.unique(usable).size == usable.size > 1 and size <= high - low + 1
+    drawn = low + rng.choice(high - low + 1, size, replace=not distinct)
+    for place, end in ((0, high), (-1, low))[:size]:
+        drawn[drawn == end], drawn[place] = drawn[place], end
     if usable.size > 2 and (np.diff(usable) >= 0).all():
         drawn.sort()
     if (markers := known[known < 0]).size:

@@ -31,6 +31,7 @@ class Argument:
     dims: str = _ANY_AXES
     dtype: Any = None  # None: the dtype under test
     below: str | None = None  # it holds indices into this dimension, and negative markers
+    reaches: bool = False  # those are lengths or offsets, which may equal the dimension
     broadcasts: bool = False  # any axis may have length 1, and leading ones may be missing
     optional: bool = False  # a call may end before it
     scalar: Callable[[Any], Any] | None = None  # it is passed as a number of this type
@@ -51,6 +52,19 @@ class Argument:
         words = [word for word in self.dims.split() if word != _ANY_AXES or word in lengths]
         return tuple(factor * (lengths[name] if name else 1) for name, factor in map(_axis, words))
 
+    def bound(self, lengths: Mapping[str, int]) -> int | None:
+        return Argument("", self.below).shape(lengths)[0] if self.below else None
+
+    @property
+    def floating(self) -> bool:
+        """Whether it is an array of floats."""
+        return not self.scalar and (self.dtype is None or floats.is_float(self.dtype))
+
+    @property
+    def named(self) -> list[Axis]:
+        """Its axes, with "..." as one."""
+        return [_axis(word) for word in self.dims.split()]
+
     def cast(self, x: Any, under_test: np.dtype) -> np.ndarray:
         """`x` in this argument's dtype, laid out as it was."""
         x, dtype = np.asarray(x), np.dtype(under_test if self.dtype is None else self.dtype)
@@ -65,6 +79,10 @@ def _axis(word: str) -> Axis:
         return Axis("", int(word))
     factor, _, name = word.rpartition("*")
     return Axis(name, int(factor or 1))
+
+
+def _blocks(kept: np.ndarray, factor: int) -> np.ndarray:
+    return (kept[:, None] * factor + np.arange(factor)).ravel()
 
 
 @dataclass(frozen=True)
@@ -156,13 +174,13 @@ class Signature:
         """The arguments at the rising positions `kept` of a dimension. Indices follow suit."""
         parts = list(args)
         for position, axis, factor in dimension.places:
-            blocks = (kept[:, None] * factor + np.arange(factor)).ravel()
-            parts[position] = np.take(parts[position], blocks, axis)
+            parts[position] = np.take(parts[position], _blocks(kept, factor), axis)
         for position, x in enumerate(parts):
-            if self.argument(position).below == dimension.name:
-                moved = np.minimum(np.searchsorted(kept, x), kept.size - 1)
-                moved = np.where(x == dimension.length, kept.size, moved)  # a length, or an end
-                inside = (x >= 0) & (x <= dimension.length)
+            argument = self.argument(position)
+            if argument.below and (bound := _axis(argument.below)).dimension == dimension.name:
+                blocks = _blocks(kept, bound.factor)
+                moved = np.minimum(np.searchsorted(blocks, x), blocks.size - 1 + argument.reaches)
+                inside = (x >= 0) & (x < dimension.length * bound.factor + argument.reaches)
                 parts[position] = np.where(inside, moved, x).astype(x.dtype)
         return tuple(parts)
 
@@ -177,16 +195,18 @@ class Signature:
     @property
     def main(self) -> Argument:
         """The first floating-point argument among those with the most axes."""
-        floating = [x for x in self.arguments if x.dtype is None or floats.is_float(x.dtype)]
-        return max(floating, key=lambda x: len(x.dims.split()))
+        return max((x for x in self.arguments if x.floating), key=lambda x: len(x.named))
+
+    def lengths_of(self, usual: int) -> dict[str, int]:
+        """A length for every dimension: its ordinary one, or else `usual`."""
+        names = (name for argument in self.arguments for name, _ in argument.named if name)
+        return {name: self.lengths.get(name, usual) for name in names}
 
     def sized(self, rows: int, length: int) -> dict[str, int] | None:
         """The lengths at which the main argument has about this many rows, each this long."""
-        axes = [_axis(word) for word in self.main.dims.split()]
+        axes, lengths = self.main.named, self.lengths_of(2)
         if len(axes) < 2 or not (axes[0].dimension and axes[-1].dimension):
             return None
-        words = (word for argument in self.arguments for word in argument.dims.split())
-        lengths = {name: self.lengths.get(name, 2) for name, _ in map(_axis, words) if name}
         for (name, factor), side in ((axes[0], rows), (axes[-1], length)):
             lengths[name] = math.ceil(side / factor)
         return lengths
