@@ -12,6 +12,7 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_SHUFFLED_BLOCKS = 2**24
+MAX_STATIC_SHARED = 48 * 2**10
 MAX_BYTES = {
     "shared": 227 * 2**10,  # a block
     "local": 512 * 2**10,  # a thread
@@ -59,6 +60,15 @@ def check_launch(
     if shared < 0:
         raise ArgumentError(f"shared is {shared}. It counts bytes, and cannot be negative.")
     check_bytes("shared", function.static_shared + shared)
+
+
+def check_static_shared(size: int) -> None:
+    """As ptxas does, for every target but those such as sm_90a."""
+    if size > MAX_STATIC_SHARED:
+        raise LimitExceeded(
+            f"The kernel declares {size:,} bytes of shared memory, and no more than "
+            f"{MAX_STATIC_SHARED:,} will build. Declare it extern, and launch with shared=."
+        )
 
 
 def check_bytes(space: str, size: int) -> None:

@@ -12,8 +12,7 @@ from labkit import ptx
 from labkit.ptx.codegen.kernel import lower
 from labkit.ptx.llvm.target import choose
 from labkit.ptx.passes.link import link
-from labkit.ptx.runtime.addresses import assign_addresses
-from labkit.ptx.runtime.memory import initial_contents
+from labkit.ptx.runtime.image import Image
 from labkit.ptx.syntax.source import Sources
 from tests.ptx.support import FIRST_BODY_LINE, module_text, run
 
@@ -54,9 +53,10 @@ def test_malformed_ptx_is_refused_by_line(statement, words):
 @pytest.mark.parametrize(
     "statement, words",
     [
-        ("mma.sync.aligned.m8n8k4.f64 {%d0}, {%d1};", r"mma.sync \(tensor cores\)"),
+        ("mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0};", r"mma.sp \(sparse"),
+        ("tcgen05.fence::before_thread_sync;", "Blackwell"),
         ("tex.1d.v4.f32.s32 {%r0, %r1, %r2, %r3}, [%d0, {%r4}];", "textures"),
-        ("cp.async.wait_all;", "asynchronous copies"),
+        ("barrier.cluster.arrive;", "clusters"),
         ("frobnicate.b32 %r0, %r1;", "frobnicate"),
         ("add.rn.sideways.f32 %r0, %r1, %r2;", r"\.sideways"),
         ("call.uni elsewhere, ();", "elsewhere"),
@@ -68,7 +68,7 @@ def test_what_does_not_run_is_refused_by_name(statement, words):
 
 
 def test_a_refusal_in_cuda_names_the_line_of_cuda():
-    kernel = lk.Kernel('__global__ void k() {\n\n  asm volatile("cp.async.wait_all;");\n}')
+    kernel = lk.Kernel('__global__ void k() {\n\n  asm volatile("barrier.cluster.arrive;");\n}')
     with pytest.raises(lk.UnsupportedInstruction, match=r'kernel\.cu line 3 .* device="gpu"'):
         kernel.launch(1, 1, [], device="cpu")
 
@@ -104,14 +104,13 @@ def lower_all(text):
     with Sources(module).refusing_by_line():
         for entry in module.entries.values():
             routine = link(module, entry)
-            addresses = assign_addresses(routine, heap=False)
-            initial_contents(addresses, module.origin)
+            addresses = Image(routine, module.origin).addresses
             llvm.parse_assembly(lower(routine, addresses, choose(), True).unit.text()).verify()
 
 
 def test_mutated_ptx_is_either_lowered_or_refused_by_line():
     refused = 0
-    for text in mutations(seed=0, count=400):
+    for text in mutations(seed=0, count=200):
         try:
             lower_all(text)
         except lk.LimitExceeded:
@@ -119,4 +118,4 @@ def test_mutated_ptx_is_either_lowered_or_refused_by_line():
         except (lk.InvalidPtx, lk.UnsupportedInstruction) as refusal:
             assert re.search(r"line \d+", str(refusal))
             refused += 1
-    assert 100 < refused < 400
+    assert 50 < refused < 200

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
-from labkit.ptx.llvm.builder import outlined
+from labkit.ptx.codegen.formats import F32
+from labkit.ptx.llvm.builder import outlined, outlined_without
 from labkit.ptx.llvm.values import I32, LANES, VOID, Value, concatenate
 
+TO_INTEGER = {"rni": "nearbyint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _LLVM_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
 _AVX512_MODES = {"rm": 9, "rp": 10, "rz": 11}  # with exceptions suppressed
 
@@ -30,12 +32,31 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def rounded(name: str, mode: str, *numbers: Value) -> Value:
+def rounded(name: str, mode: str, *numbers: Value, ftz: bool = False) -> Value:
+    """`ftz` is for float32. Only a product or a quotient can be inexact where that matters."""
+    if ftz and name in ("mul", "div", "fma"):
+        # The first factor, the dividend and the addend are the even ones.
+        doubled = (x if index % 2 else x + x for index, x in enumerate(numbers))
+        return flush_as_rounded(rounded(name, mode, *numbers), rounded(name, mode, *doubled))
     if mode == "rn":
         return _OPERATIONS[name](*numbers)
     if numbers[0].code.unit.target.has("avx512f"):
         return _with_embedded_mode(name, mode, numbers)
     return _with_host_mode(name, mode, numbers)
+
+
+def whole(number: Value, mode: str) -> Value:
+    return outlined_without("avx", mode, lambda x: x.intrinsic(TO_INTEGER[mode]), number)
+
+
+def flush_as_rounded(result: Value, doubled: Value) -> Value:
+    """.ftz rounds to 24 bits as if the exponent had no lower limit, and then flushes.
+
+    So what only subnormal rounding lifts to the smallest normal number is zero too. `doubled` is
+    twice the exact result, rounded: that has room for the 24th bit.
+    """
+    zero = (result.as_int() & F32.sign).as_float()
+    return (abs(doubled) < 2 * F32.smallest_normal).select(zero, result)
 
 
 def _with_embedded_mode(name: str, mode: str, numbers: tuple[Value, ...]) -> Value:

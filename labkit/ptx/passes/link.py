@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from labkit.errors import LimitExceeded
+from labkit.errors import ExecutorLimit
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS
+from labkit.ptx.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS, check_static_shared
 from labkit.ptx.passes.branches import dispatch, fits, functions_pointed_to, simplify_branches
 from labkit.ptx.passes.fusion import fuse
 from labkit.ptx.passes.parameters import pass_in_registers, words
@@ -17,7 +17,7 @@ from labkit.ptx.passes.recursion import (
     callee_of,
     with_stack_frame,
 )
-from labkit.ptx.syntax.source import Malformed
+from labkit.ptx.syntax.source import Malformed, Unsupported
 from labkit.ptx.syntax.tree import (
     Function,
     Group,
@@ -31,6 +31,7 @@ from labkit.ptx.syntax.tree import (
     label,
     leaves,
 )
+from labkit.ptx.syntax.validation import validate
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,9 @@ def _qualified(function: Function, name: str) -> str:
 
 
 def link(module: Module, entry: Function) -> Routine:
+    if entry.cluster > 1:
+        directive = Instruction("label", text=".reqnctapercluster", line=entry.line)
+        raise Unsupported(directive, "thread block clusters")
     return _Linker(module).link(entry)
 
 
@@ -97,11 +101,15 @@ class _Linker:
         for instruction in kernel.body:
             self._emit(instruction)
         pointed_to = [function.name for function in self.pointed_to]
-        return Routine(entry.params, self.body, self._used_variables(), pointed_to)
+        variables = self._used_variables()
+        if not self.module.is_specific:
+            check_static_shared(sum(v.size for v in variables.values() if v.space == "shared"))
+        return Routine(entry.params, self.body, variables, pointed_to)
 
     def _prepare(self, function: Function, is_kernel: bool = False) -> Function:
         _check_length(len(function.body))
-        function = pass_in_registers(function, is_kernel)
+        validate(self.module, function)
+        function = pass_in_registers(function, is_kernel, self.module.functions)
         return replace(function, body=fuse(simplify_branches(function.body, self.pointed_to)))
 
     def _reachable(self, root: Function) -> set[str]:
@@ -144,7 +152,7 @@ class _Linker:
     def _inline(self, call: Instruction, copy: _Copy) -> None:
         function = copy.function
         if len(self.active) >= MAX_CALL_DEPTH:
-            raise LimitExceeded(
+            raise ExecutorLimit(
                 f"Device functions call one another more than {MAX_CALL_DEPTH} deep. Inline some."
             )
         for name, variable in function.variables.items():
@@ -168,6 +176,8 @@ class _Linker:
         for target, source in zip(targets, sources, strict=False):  # a result may be ignored
             if not isinstance(target, Register):
                 raise Malformed(call, "a result needs a register or a parameter")
+            if isinstance(source, Register) and source.bits != target.bits:
+                raise Malformed(call, "an argument is not of its parameter's size")
             self.body.append(call.derive(f"mov.{target.type}", target, source))
 
     def _used_variables(self) -> dict[str, Variable]:
@@ -187,7 +197,7 @@ class _Linker:
 
 def _check_length(instructions: int) -> None:
     if instructions > MAX_INSTRUCTIONS:
-        raise LimitExceeded(
+        raise ExecutorLimit(
             f"The kernel has more than {MAX_INSTRUCTIONS:,} instructions once its functions are "
             'inlined, which is the limit on the CPU. Unroll less, or launch it with device="gpu".'
         )

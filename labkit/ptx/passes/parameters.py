@@ -20,17 +20,20 @@ from labkit.ptx.syntax.tree import (
     Symbol,
     Variable,
     leaves,
+    registers_in,
 )
 
 
 def words(variable: Variable) -> list[Register]:
     if variable.space == "reg":
-        return [Register(variable.name, variable.type)]
+        return list(registers_in(variable.operand))
     check_bytes("param", variable.size)
     return [Register(f"{variable.name}+{i}", "b32") for i in range(0, variable.size, 4)]
 
 
-def pass_in_registers(function: Function, is_kernel: bool) -> Function:
+def pass_in_registers(
+    function: Function, is_kernel: bool, callees: dict[str, Function]
+) -> Function:
     formals = [] if is_kernel else [*function.params, *function.returns]
     declared = {v.name: v for v in (*formals, *function.variables.values()) if v.space == "param"}
     variables = {name: v for name, v in function.variables.items() if name not in declared}
@@ -38,7 +41,7 @@ def pass_in_registers(function: Function, is_kernel: bool) -> Function:
     copies: list[Instruction] = []
     for instruction in function.body:
         if instruction.does(Effect.CALL):
-            body.append(_call(instruction, declared))
+            body += _call(instruction, declared, callees)
         elif moves := _access(instruction, declared):
             body += moves
         else:
@@ -62,23 +65,48 @@ def _copy_to_memory(variable: Variable, at: Instruction) -> list[Instruction]:
     ]
 
 
-def _call(call: Instruction, declared: dict[str, Variable]) -> Instruction:
-    def expand(operand: Operand) -> Group:
-        items: list[Operand] = []
-        for leaf in leaves(operand):
-            is_variable = isinstance(leaf, Symbol) and leaf.name in declared
-            items += (
-                words(declared[leaf.name]) if isinstance(leaf, Symbol) and is_variable else [leaf]
-            )
-        return Group(tuple(items))
-
+def _call(
+    call: Instruction, declared: dict[str, Variable], callees: dict[str, Function]
+) -> list[Instruction]:
     operands = list(call.operands)
     results = operands.pop(0) if operands and isinstance(operands[0], Group) else Group(())
     if not operands or not isinstance(operands[0], Symbol | Register):
         raise Malformed(call, "it names no function")
     target, *rest = operands
     arguments = rest[0] if rest and not isinstance(rest[0], Symbol) else Group(())
-    return replace(call, operands=(expand(results), target, expand(arguments)))
+    callee = callees.get(target.name) or Function(target.name, 0)
+    given, before = _passed(call, arguments, callee.params, declared, is_argument=True)
+    taken, after = _passed(call, results, callee.returns, declared, is_argument=False)
+    return [*before, replace(call, operands=(taken, target, given)), *after]
+
+
+def _passed(
+    call: Instruction,
+    actuals: Operand,
+    formals: list[Variable],
+    declared: dict[str, Variable],
+    is_argument: bool,
+) -> tuple[Group, list[Instruction]]:
+    """The operands as the callee has them, and the moves between a register and a .param."""
+    passed: list[Operand] = []
+    moves: list[Instruction] = []
+    for index, actual in enumerate(actuals.items if isinstance(actuals, Group) else [actuals]):
+        variable = declared.get(actual.name) if isinstance(actual, Symbol) else None
+        formal = formals[index] if index < len(formals) else None
+        if formal is None or (formal.space == "param") == bool(variable):
+            passed += words(variable) if variable else leaves(actual)
+            continue
+        stand_in = replace(formal, name=f"%passed{index}.{is_argument}")
+        register = stand_in.operand if variable else actual
+        in_memory = variable or stand_in
+        place = Address(Symbol(in_memory.name))
+        if is_argument == bool(variable):
+            access = call.derive(f"ld.{formal.type}", register, place)
+        else:
+            access = call.derive(f"st.{formal.type}", place, register)
+        moves += _access(access, {in_memory.name: in_memory}) or []
+        passed += words(stand_in)
+    return Group(tuple(passed)), moves
 
 
 def _access(access: Instruction, declared: dict[str, Variable]) -> list[Instruction] | None:

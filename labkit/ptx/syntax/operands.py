@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from labkit.errors import UnsupportedInstruction
+from labkit.ptx.syntax import constants
 from labkit.ptx.syntax.tokens import Tokens, is_name, literal
 from labkit.ptx.syntax.tree import (
     SINK,
@@ -18,20 +18,18 @@ from labkit.ptx.syntax.tree import (
     Register,
     Special,
     Symbol,
+    Variable,
 )
 
 _MAX_NESTING = 16
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,9})")
+_SPECIAL_VECTOR = re.compile(r"%(n?(tid|ctaid|clusterid)|cluster_n?ctaid)")
 _SPECIAL = re.compile(
-    r"%(n?(tid|ctaid|clusterid|cluster_ctaid)\.[xyz]|laneid|lanemask_(eq|l[et]|g[et])|n?warpid"
-    r"|n?smid|gridid|clock(64|_hi)?|globaltimer(_lo|_hi)?|envreg\d+|pm\d(_64)?|\w+_smem_\w+"
-    r"|cluster_\w+(\.[xyz])?|is_explicit_cluster|current_graph_exec)"
+    rf"{_SPECIAL_VECTOR.pattern}\.[xyz]|%(laneid|lanemask_(eq|l[et]|g[et])|n?warpid|n?smid|gridid"
+    r"|clock(64|_hi)?|globaltimer(_lo|_hi)?|envreg([12]?\d|3[01])|pm[0-7](_64)?|\w+_smem_\w+"
+    r"|cluster_n?ctarank|is_explicit_cluster|current_graph_exec)"
 )
-_BY_PRECEDENCE: list[dict[str, Callable[[int, int], int]]] = [
-    {"<<": lambda a, b: a << b % 64, ">>": lambda a, b: a >> b % 64},
-    {"+": operator.add, "-": operator.sub},
-    {"*": lambda a, b: a * b % 2**64},
-]
+_COMPONENTS = {name: index % 4 for index, name in enumerate("xyzwrgba")}
 
 
 @dataclass
@@ -41,18 +39,24 @@ class Scope:
     parent: Scope | None = None
     suffix: str = ""
     names: dict[str, Operand] = field(default_factory=dict)
-    ranges: dict[str, tuple[str, int]] = field(default_factory=dict)  # %r<n>: its type, and n
+    ranges: dict[str, tuple[Variable, int]] = field(default_factory=dict)  # %r<n>: %r, and n
     labels: set[str] = field(default_factory=set)
+    externs: set[str] = field(default_factory=set)  # declared, and not yet defined
+    element_bytes: dict[str, int] = field(default_factory=dict)  # of the arrays, for a[i]
+
+    def inner(self, suffix: str) -> Scope:
+        return Scope(self, suffix, element_bytes=self.element_bytes)
+
+    def find_here(self, name: str) -> Operand | None:
+        numbered = None if name in self.names else _NUMBERED.fullmatch(name)
+        if numbered and numbered[1] in self.ranges:
+            model, count = self.ranges[numbered[1]]
+            if int(numbered[2]) < count:
+                self.names[name] = replace(model, name=name + self.suffix).operand
+        return self.names.get(name)
 
     def find(self, name: str) -> Operand | None:
-        if name in self.names:
-            return self.names[name]
-        if (numbered := _NUMBERED.fullmatch(name)) and numbered[1] in self.ranges:
-            type_, count = self.ranges[numbered[1]]
-            if int(numbered[2]) < count:
-                self.names[name] = Register(name + self.suffix, type_)
-                return self.names[name]
-        return self.parent.find(name) if self.parent else None
+        return self.find_here(name) or (self.parent.find(name) if self.parent else None)
 
     def find_label(self, name: str) -> str | None:
         if name in self.labels:
@@ -65,30 +69,38 @@ def parse_operands(tokens: Tokens, scope: Scope, until: str, depth: int = 0) -> 
     while not tokens.accept(until):
         if operands and not tokens.accept(","):
             raise tokens.unexpected(f"',' or {until!r}")
-        operand = parse_operand(tokens, scope, depth)
-        if tokens.accept("|"):
-            operand = Group((operand, parse_operand(tokens, scope, depth)))
-        operands.append(operand)
+        operands.append(parse_operand(tokens, scope, depth))
     return operands
 
 
 def parse_operand(tokens: Tokens, scope: Scope, depth: int = 0, level: int = 0) -> Operand:
-    if level == len(_BY_PRECEDENCE):
-        return _primary(tokens, scope, depth + 1)
-    left = parse_operand(tokens, scope, depth, level + 1)
-    while tokens.peek() in _BY_PRECEDENCE[level]:
-        sign = tokens.take()
-        combine = _BY_PRECEDENCE[level][sign]
-        match left, parse_operand(tokens, scope, depth, level + 1):
-            case Immediate(a, None), Immediate(b, None):
-                left = Immediate(combine(a, b))
-            case Symbol(name, a), Immediate(b, None) if sign in "+-":
-                left = Symbol(name, combine(a, b))
-            case Register(), Immediate(b, None) if sign in "+-":
-                left = Address(left, combine(0, b))
-            case _:
-                raise tokens.error(f"{sign!r} cannot join these operands")
+    """An operand, with those operators after it that bind at least as tightly as `level`."""
+    left = _primary(tokens, scope, depth + 1)
+    while constants.PRECEDENCE.get(sign := tokens.peek(), -1) >= level:
+        tokens.take()
+        right = parse_operand(tokens, scope, depth + 1, constants.PRECEDENCE[sign] + 1)
+        left = _joined(tokens, sign, left, right)
+    if level == 0 and isinstance(left, Immediate) and tokens.accept("?"):
+        yes = parse_operand(tokens, scope, depth + 1)
+        tokens.expect(":")
+        no = parse_operand(tokens, scope, depth + 1)
+        return yes if left.value else no
     return left
+
+
+def _joined(tokens: Tokens, sign: str, left: Operand, right: Operand) -> Operand:
+    match left, sign, right:
+        case Immediate() as a, _, Immediate() as b if folded := constants.fold(sign, a, b):
+            return folded
+        case Symbol(name, offset), "+", Immediate(more, None):
+            return Symbol(name, offset + more)
+        case Address(base, offset), "+", Immediate(more, None):
+            return Address(base, offset + more)
+        case Register(), "+", Immediate(offset, None):
+            return Address(left, offset)
+        case Register() | Special(), "|", Register() | Special():
+            return Group((left, right))
+    raise tokens.error(f"{sign!r} cannot join these operands")
 
 
 def _primary(tokens: Tokens, scope: Scope, depth: int) -> Operand:
@@ -99,18 +111,36 @@ def _primary(tokens: Tokens, scope: Scope, depth: int) -> Operand:
         tokens.take()
         if isinstance(found, Immediate) and tokens.accept("("):
             return _byte_of_address(tokens, found, parse_operands(tokens, scope, ")", depth))
-        return found
+        return _element(tokens, scope, found, depth) if isinstance(found, Symbol) else found
     if tokens.accept("{"):
         return Group(tuple(parse_operands(tokens, scope, "}", depth)))
     if tokens.accept("("):
+        if cast := tokens.option((".s64", ".u64")):
+            tokens.expect(")")
+            return _unary(tokens, cast, _primary(tokens, scope, depth + 1))
         items = parse_operands(tokens, scope, ")", depth)
         is_number = len(items) == 1 and isinstance(items[0], Immediate)
         return items[0] if is_number else Group(tuple(items))
     if tokens.accept("["):
-        return _address(parse_operands(tokens, scope, "]", depth))
-    if token in ("-", "!", "~"):
+        address = _address(parse_operands(tokens, scope, "]", depth))
+        tokens.accept(".unified")
+        return address
+    if token in ("+", "-", "!", "~"):
         return _unary(tokens, tokens.take(), _primary(tokens, scope, depth + 1))
     return _named(tokens, scope)
+
+
+def _element(tokens: Tokens, scope: Scope, array: Symbol, depth: int) -> Operand:
+    """A variable, or the address a[i]."""
+    if not tokens.accept("["):
+        return array
+    match parse_operands(tokens, scope, "]", depth):
+        case [Immediate(index, None)]:
+            return Address(array, index * scope.element_bytes.get(array.name, 1))
+    raise UnsupportedInstruction(
+        f"{tokens.origin} line {tokens.line} needs an array indexed by a register, which the CPU "
+        "executor does not run. Compute the address with mad."
+    )
 
 
 def _byte_of_address(tokens: Tokens, mask: Immediate, inside: list[Operand]) -> Symbol:
@@ -136,12 +166,8 @@ def _unary(tokens: Tokens, sign: str, operand: Operand) -> Operand:
     match sign, operand:
         case "!", Register(_, "pred") as predicate:
             return Negated(predicate)
-        case "-", Immediate(value, None):
-            return Immediate(-value)
-        case "-", Immediate(value, int(bits)):
-            return Immediate(value ^ 1 << bits - 1, bits)
-        case "~", Immediate(value, None):
-            return Immediate(~value)
+        case _, Immediate() as number if folded := constants.apply(sign, number):
+            return folded
     raise tokens.error(f"{sign!r} does not apply to this operand")
 
 
@@ -157,8 +183,14 @@ def _named(tokens: Tokens, scope: Scope) -> Operand:
         tokens.expect(")")
         return symbol
     stem, _, selector = token.partition(".")
-    if selector and (register := scope.find(stem)):
-        return Group((register, Special(tokens.take().removeprefix(stem))))  # %r1.b0
+    found = scope.find(stem)
+    if _SPECIAL_VECTOR.fullmatch(stem):
+        found = Group((*(Special(f"{stem}.{axis}") for axis in "xyz"), Immediate(0)))
+    if isinstance(found, Group) and _COMPONENTS.get(selector or "x", 4) < len(found.items):
+        tokens.take()
+        return found.items[_COMPONENTS[selector]] if selector else found
+    if isinstance(found, Register):
+        return Group((found, Special(tokens.take().removeprefix(stem))))  # %r1.b0
     if token.startswith("%"):
         raise tokens.error(f"the register {token[:40]} is not declared; add a .reg line for it")
     if not is_name(token):

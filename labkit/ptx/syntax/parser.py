@@ -1,4 +1,4 @@
-"""Read PTX text into a Module. Any well-formed instruction passes; lowering decides what runs."""
+"""Read PTX text into a Module. Instructions are checked later: see validation.py."""
 
 import math
 import re
@@ -8,13 +8,12 @@ from functools import lru_cache
 from labkit.errors import InvalidPtx, LimitExceeded
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_SOURCE_BYTES
+from labkit.ptx.syntax.declarations import SPACES, declare, parameters, skip_attribute
 from labkit.ptx.syntax.operands import Scope, parse_operand, parse_operands
 from labkit.ptx.syntax.source import is_library_file
-from labkit.ptx.syntax.tokens import END, Tokens
+from labkit.ptx.syntax.tokens import END, Tokens, unquoted
 from labkit.ptx.syntax.tree import (
-    TYPE_BITS,
     Function,
-    Group,
     Instruction,
     Location,
     Module,
@@ -22,16 +21,24 @@ from labkit.ptx.syntax.tree import (
     Operand,
     Register,
     Symbol,
-    Variable,
     label,
 )
 
 _MAX_SCOPES = 64
 _LINKAGE = (".visible", ".extern", ".weak", ".common")
-_SPACES = (".global", ".const", ".shared", ".local", ".param", ".reg")
-_OPAQUE_TYPES = ("texref", "samplerref", "surfref")
+_VERSION = re.compile(r"\d+\.\d+", re.ASCII)
+_TARGET = re.compile(r"(?:sm|compute)_(\d{2,3})([af]?)", re.ASCII)
+_TARGET_OPTIONS = ("debug", "texmode_unified", "texmode_independent", "map_f64_to_f32")
+# The most numbers that each takes.
+_KERNEL_DIRECTIVES = {
+    **dict.fromkeys((".maxntid", ".reqntid", ".reqnctapercluster"), 3),
+    **dict.fromkeys((".maxnreg", ".minnctapersm", ".maxnctapersm", ".maxclusterrank"), 1),
+    **dict.fromkeys((".explicitcluster", ".blocksareclusters"), 0),
+}
+_FUNCTION_DIRECTIVES = {".noreturn": 0, ".abi_preserve": 1, ".abi_preserve_control": 1}
+_MAY_REPEAT = ("sync", "approx", "sat", "cc", "uni")  # ptxas does not mind
 _OPCODE = re.compile(r"[a-z][a-z0-9_]*(\.[\w:]+)*", re.ASCII)
-_FILE = re.compile(r'^\s*\.file\s+(\d{1,9})\s+"([^"\n]*)"', re.MULTILINE | re.ASCII)
+_FILE = re.compile(r'^\s*\.file\s+(\d{1,9})\s+("(?:[^"\\\n]|\\.)*")', re.MULTILINE | re.ASCII)
 
 
 @lru_cache(maxsize=64)
@@ -49,156 +56,110 @@ class _Parser:
     def __init__(self, text: str, origin: str) -> None:
         self.tokens = Tokens(text.removeprefix("\ufeff").rstrip("\0"), origin)
         # Compilers list the files last, and .loc needs them first.
-        files = {int(index): path for index, path in _FILE.findall(text)}
+        files = {int(index): unquoted(path) for index, path in _FILE.findall(text)}
         self.module = Module(text, origin, files=files)
         self.user_files = {i: path for i, path in files.items() if not is_library_file(path)}
+        self.scope = Scope()
         self.location: Location | None = None
         self.locations: dict[tuple[int, ...], Location | None] = {}
 
     def parse_module(self) -> Module:
         tokens = self.tokens
-        if not tokens.accept(".version"):
-            raise tokens.unexpected("'.version', which starts every PTX module")
-        tokens.take()
+        self._header()
         while tokens.peek() != END:
-            while tokens.peek() in _LINKAGE:
-                tokens.take()
+            is_extern = tokens.option(_LINKAGE) == ".extern"
             if tokens.peek() in (".entry", ".func"):
                 self._function()
-            elif tokens.peek() in (".global", ".const", ".shared", ".local"):
-                self._declare(Scope(), self.module.variables)
+            elif tokens.peek() in (".global", ".const", ".shared"):
+                declare(tokens, self.scope, self.module.variables, is_extern)
             else:
                 self._module_directive()
         return self.module
 
+    def _header(self) -> None:
+        tokens = self.tokens
+        if not tokens.accept(".version"):
+            raise tokens.unexpected("'.version', which starts every PTX module")
+        if not _VERSION.fullmatch(tokens.peek()):
+            raise tokens.unexpected("a version such as 8.0")
+        tokens.take()
+        tokens.expect(".target")
+        if not (target := _TARGET.fullmatch(tokens.peek())):
+            raise tokens.unexpected("a target such as sm_90")
+        tokens.take()
+        self.module.sm, self.module.is_specific = int(target[1]), bool(target[2])
+        while tokens.accept(","):
+            if not tokens.option(_TARGET_OPTIONS):
+                raise tokens.unexpected(f"one of {', '.join(_TARGET_OPTIONS)}")
+        if tokens.accept(".address_size") and tokens.integer() != 64:
+            raise tokens.error("only 64-bit addresses are supported; compile with -m64")
+
     def _module_directive(self) -> None:
         tokens = self.tokens
-        if tokens.accept(".target"):
-            tokens.name()
-            while tokens.accept(","):
-                tokens.name()
-        elif tokens.accept(".address_size"):
-            if tokens.integer() != 64:
-                raise tokens.error("only 64-bit addresses are supported; compile with -m64")
-        elif tokens.accept(".file"):
+        if tokens.accept(".file"):
             tokens.integer()
-            tokens.take()
+            tokens.string()
             while tokens.accept(","):
                 tokens.integer()
         elif tokens.accept(".section"):
             tokens.skip_past("}")
-        elif tokens.accept(".pragma") or tokens.accept(".alias"):
-            tokens.skip_past(";")
+        elif tokens.accept(".pragma"):
+            self._pragma()
+        elif tokens.accept(".alias"):
+            self._alias()
         else:
             raise tokens.unexpected("a directive such as .entry or .func")
 
+    def _pragma(self) -> None:
+        self.tokens.string()
+        while self.tokens.accept(","):
+            self.tokens.string()
+        self.tokens.expect(";")
+
+    def _alias(self) -> None:
+        tokens, functions = self.tokens, self.module.functions
+        alias = tokens.name()
+        tokens.expect(",")
+        if tokens.peek() not in functions:
+            raise tokens.unexpected("a function that is defined above")
+        functions[alias] = replace(functions[tokens.take()], name=alias)
+        tokens.expect(";")
+
     def _function(self) -> None:
-        tokens, scope = self.tokens, Scope()
-        line = tokens.line
-        table = self.module.entries if tokens.take() == ".entry" else self.module.functions
-        returns = self._parameters(scope)
-        function = Function(tokens.name(), line, self._parameters(scope), returns)
-        self._launch_bounds(function)
+        tokens, scope = self.tokens, self.scope.inner("")
+        line, is_entry = tokens.line, tokens.take() == ".entry"
+        table = self.module.entries if is_entry else self.module.functions
+        skip_attribute(tokens)
+        returns = [] if is_entry else parameters(tokens, scope, is_entry)
+        function = Function(tokens.name(), line, parameters(tokens, scope, is_entry), returns)
+        self._tuning(function, _KERNEL_DIRECTIVES if is_entry else _FUNCTION_DIRECTIVES)
         if tokens.accept(";"):
             return
-        if function.name in table:
+        if function.name in table or function.name in self.module.variables:
             raise tokens.error(f"{function.name} is defined twice", line)
         self.location = None
         self._body(function, scope)
         table[function.name] = function
 
-    def _parameters(self, scope: Scope) -> list[Variable]:
+    def _tuning(self, function: Function, allowed: dict[str, int]) -> None:
         tokens = self.tokens
-        parameters: list[Variable] = []
-        if not tokens.accept("("):
-            return parameters
-        while not tokens.accept(")"):
-            if parameters:
-                tokens.expect(",")
-            if tokens.peek() not in (".param", ".reg"):
-                raise tokens.unexpected("'.param'")
-            parameters.append(variable := self._variable(*self._qualifiers()))
-            in_register = variable.space == "reg"
-            scope.names[variable.name] = (
-                Register(variable.name, variable.type) if in_register else Symbol(variable.name)
-            )
-        return parameters
-
-    def _launch_bounds(self, function: Function) -> None:
-        tokens = self.tokens
-        while tokens.peek().startswith("."):
-            directive = tokens.take()
+        while directive := tokens.option((*allowed, ".pragma")):
             if directive == ".pragma":
-                tokens.skip_past(";")
+                self._pragma()
                 continue
-            numbers = []
-            while tokens.peek()[:1].isdigit():
+            numbers = [tokens.integer()] if allowed[directive] else []
+            while len(numbers) < allowed[directive] and tokens.accept(","):
                 numbers.append(tokens.integer())
-                tokens.accept(",")
+            if directive in (".reqntid", ".maxntid") and 0 in numbers:
+                raise tokens.error(f"{directive} needs positive numbers")
             if directive == ".reqntid":
                 function.required_block = (*numbers, 1, 1, 1)[:3]
             elif directive == ".maxntid":
                 function.max_threads = math.prod(numbers)
-
-    def _qualifiers(self) -> tuple[str, str, int, int | None]:
-        """The space, type, vector length and alignment that open a declaration."""
-        tokens = self.tokens
-        words: list[str] = []
-        align = None
-        while tokens.peek().startswith("."):
-            words += tokens.take().split(".")[1:]
-            if words[-1] == "attribute":
-                tokens.skip_past(")")
-            elif words[-1] == "align":
-                number = tokens.integer()
-                align = align if "ptr" in words else number  # after .ptr it is the pointee's
-        types = [word for word in words if word in TYPE_BITS or word in _OPAQUE_TYPES]
-        if len(types) != 1 or (types == ["pred"] and words[0] != "reg"):
-            raise tokens.error("a declaration needs one type, such as .b32")
-        if align is not None and not (align.bit_count() == 1 and align <= 2**16):
-            raise tokens.error(f"an alignment must be a power of two, not {align}")
-        length = next((int(word[1]) for word in words if word in ("v2", "v4", "v8")), 1)
-        return words[0], types[0] if types[0] in TYPE_BITS else "b64", length, align
-
-    def _variable(self, space: str, type_: str, length: int, align: int | None) -> Variable:
-        tokens = self.tokens
-        line, name = tokens.line, tokens.name()
-        element = max(TYPE_BITS[type_] // 8, 1)
-        count = length
-        while tokens.accept("["):
-            count *= 0 if tokens.peek() == "]" else tokens.integer()
-            tokens.expect("]")
-        initial = _flatten(parse_operand(tokens, Scope())) if tokens.accept("=") else []
-        if count and len(initial) > count:
-            raise tokens.error(f"{name} has more initial values than elements", line)
-        size = element * (count or len(initial))
-        return Variable(name, space, type_, size, align or element * length, tuple(initial), line)
-
-    def _declare(self, scope: Scope, variables: dict[str, Variable]) -> None:
-        tokens = self.tokens
-        space, type_, length, align = self._qualifiers()
-        while True:
-            if space == "reg":
-                self._declare_register(scope, type_, length)
-            else:
-                variable = self._variable(space, type_, length, align)
-                unique = variable.name + scope.suffix
-                scope.names[variable.name] = Symbol(unique)
-                variables[unique] = replace(variable, name=unique)
-            if not tokens.accept(","):
-                return tokens.expect(";")
-
-    def _declare_register(self, scope: Scope, type_: str, length: int) -> None:
-        name = self.tokens.name()
-        if self.tokens.accept("<"):
-            scope.ranges[name] = (type_, self.tokens.integer())
-            self.tokens.expect(">")
-        elif length == 1:
-            scope.names[name] = Register(name + scope.suffix, type_)
-        else:
-            parts = [f"{name}.{axis}" for axis in "xyzw"[:length]]
-            scope.names |= {part: Register(part + scope.suffix, type_) for part in parts}
-            scope.names[name] = Group(tuple(scope.names[part] for part in parts))
+            elif directive == ".reqnctapercluster":
+                function.cluster = math.prod(numbers)
+        if function.required_block and function.max_threads:
+            raise tokens.error("a kernel takes .reqntid or .maxntid, not both")
 
     def _body(self, function: Function, outer: Scope) -> None:
         tokens = self.tokens
@@ -211,18 +172,18 @@ class _Parser:
             if tokens.accept("{"):
                 if len(scopes) > _MAX_SCOPES:
                     raise tokens.error(f"braces are nested more than {_MAX_SCOPES} deep")
-                scopes.append(Scope(scope, f"@{tokens.position}"))
+                scopes.append(scope.inner(f"@{tokens.position}"))
             elif tokens.accept("}"):
                 scopes.pop()
-            elif tokens.peek() in _SPACES or tokens.peek().startswith((".reg.", ".param.")):
-                self._declare(scope, function.variables)
+            elif tokens.peek() in SPACES:
+                declare(tokens, scope, function.variables, is_extern=False)
             elif tokens.accept(".loc"):
                 self._locate()
             elif tokens.accept(".pragma"):
-                tokens.skip_past(";")
+                self._pragma()
             elif tokens.peek(1) == ":":
                 self._label(function, scope, tables)
-            elif not tokens.accept(";"):
+            else:
                 function.body.append(self._instruction(scope))
                 if function.body[-1].does(Effect.JUMP, Effect.JUMP_TABLE):
                     jumps.append((len(function.body) - 1, scope))
@@ -289,13 +250,10 @@ class _Parser:
             raise tokens.unexpected("an instruction")
         opcode, *modifiers = tokens.take().split(".")
         while tokens.peek().startswith(".") and not tokens.peek()[1:2].isdigit():
-            modifiers += tokens.take().split(".")[1:]
+            modifiers.append(tokens.take()[1:])
+        modifiers = [
+            m for i, m in enumerate(modifiers) if m not in _MAY_REPEAT or m not in modifiers[:i]
+        ]
         operands = tuple(parse_operands(tokens, scope, ";"))
         text = tokens.text_since(start).removesuffix(";")
         return Instruction(opcode, tuple(modifiers), operands, guard, text, line, self.location)
-
-
-def _flatten(initialiser: Operand) -> list[Operand]:
-    if isinstance(initialiser, Group):
-        return [leaf for item in initialiser.items for leaf in _flatten(item)]
-    return [initialiser]

@@ -11,8 +11,9 @@ from labkit.ptx.syntax.tree import Instruction, Location, Module
 
 _LIBRARY_FILE = re.compile(
     r"""(^|/)( labkit/[^/]+(?<!\.cu)                # the stand-ins for <math.h> and the like
-             | triton/language/.+
-             | (nvidia/\w+ | cuda[-\d.]* | targets/[\w-]+)/(bin/\.\./)?include/.+
+             | triton/(language|tools)/.+
+             | ( \w+-packages/nvidia/\w+ | (usr/local|opt)/cuda[-\d.]*
+               | bin/\.\./? | targets/[\w-]+ )/include/.+
              | usr/include/.+
              | __nv_nvrtc_builtin_header\.h )$""",
     re.VERBOSE,

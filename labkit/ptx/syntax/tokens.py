@@ -1,26 +1,31 @@
 """PTX text as a stream of tokens that know their line."""
 
+import os
 import re
 import struct
+from collections.abc import Collection
 
 from labkit.errors import InvalidPtx
 from labkit.ptx.syntax.tree import Immediate
 
 _TOKEN = re.compile(
-    r"""//[^\n]* | /\*.*?(?:\*/|\Z) | \n
-      | "[^"\n]*"
-      | \d+\.\d*(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+
-      | [\w$%.]+(?:::[\w.]+)*
-      | << | >> | \S""",
+    r"""//[^\n]* | /\*.*?(?:\*/|\Z) | \n | \#(?:line)?[ \t]+\d[^\n]*
+      | "(?:[^"\\\n]|\\[^\n])*"
+      | (?:\d+\.\d*|\.\d+\b)(?:[eE][-+]?\d+)? | \d+[eE][-+]?\d+ | \d\w*
+      | \.[\w$]+(?:::\w+)*                        # .param.u64 is two tokens
+      | %?[\w$]+(?:\.[\w$]+(?:::\w+)*)*           # and ld.param.u64, or %tid.x, is one
+      | << | >> | [<>=!]= | && | \|\| | \S""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_NAME = re.compile(r"[A-Za-z_$%][\w$]*", re.ASCII)
+_NAME = re.compile(r"[A-Za-z][\w$]*|[_$%][\w$]+", re.ASCII)
 _INTEGER = re.compile(
-    r"(?:0x(?P<hex>[\da-f]{1,16})|0b(?P<bin>[01]{1,64})|(?P<oct>0[0-7]{0,22})|[1-9]\d{0,19})u?",
-    re.IGNORECASE | re.ASCII,
+    r"""(?: 0[xX](?P<hex>[\da-fA-F]{1,16}) | 0[bB](?P<bin>[01]{1,64}) | (?P<oct>0[0-7]{0,22})
+          | [1-9]\d{0,19} ) U?""",
+    re.VERBOSE | re.ASCII,
 )
 _FLOAT_BITS = re.compile(r"0(?:f[\da-f]{8}|d[\da-f]{16})", re.IGNORECASE | re.ASCII)
-_DECIMAL = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_DECIMAL = re.compile(r"(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_ESCAPE = re.compile(rb'\\(?:([0-3][0-7]{2})|(["\\]))')
 
 END = ""
 
@@ -29,12 +34,22 @@ def literal(token: str) -> Immediate | None:
     """The number that a token spells, if it spells one."""
     if integer := _INTEGER.fullmatch(token):
         base = {"hex": 16, "bin": 2, "oct": 8, None: 10}[integer.lastgroup]
-        return Immediate(int(token.rstrip("uU"), base))
+        return Immediate(int(token.rstrip("U"), base))
     if _FLOAT_BITS.fullmatch(token):
         return Immediate(int(token[2:], 16), 4 * len(token[2:]))
     if _DECIMAL.fullmatch(token):
-        return Immediate(int.from_bytes(struct.pack(">d", float(token))), 64)
+        return double(float(token))
     return None
+
+
+def double(number: float) -> Immediate:
+    return Immediate(int.from_bytes(struct.pack(">d", number)), 64)
+
+
+def unquoted(string: str) -> str:
+    """Compilers write the bytes of a path that are not plain ASCII in octal."""
+    escaped = os.fsencode(string[1:-1])
+    return os.fsdecode(_ESCAPE.sub(lambda found: found[2] or bytes([int(found[1], 8)]), escaped))
 
 
 def is_name(token: str) -> bool:
@@ -49,7 +64,7 @@ class Tokens:
         self._lines: list[int] = []
         line = 1
         for token in _TOKEN.findall(text):
-            if token == "\n" or token.startswith(("//", "/*")):
+            if token == "\n" or token.startswith(("//", "/*", "#line", "# ", "#\t")):
                 line += token.count("\n")
             else:
                 self._tokens.append(token)
@@ -91,6 +106,14 @@ class Tokens:
             raise self.unexpected("an integer")
         self.take()
         return number.value
+
+    def option(self, tokens: Collection[str]) -> str | None:
+        return self.take() if self.peek() in tokens else None
+
+    def string(self) -> str:
+        if len(self.peek()) < 2 or not self.peek().startswith('"'):
+            raise self.unexpected("a string in quotes")
+        return unquoted(self.take())
 
     def skip_past(self, token: str) -> None:
         while self.take() != token:

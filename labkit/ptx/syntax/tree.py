@@ -197,6 +197,15 @@ class Variable:
     initial: tuple[Operand, ...] = ()
     line: int = 0
 
+    @property
+    def operand(self) -> Operand:
+        """What its name stands for. A vector register is a group of registers."""
+        if self.space != "reg":
+            return Symbol(self.name)
+        axes = "xyzw"[: 8 * self.size // max(TYPE_BITS[self.type], 8)]
+        parts = tuple(Register(f"{self.name}.{axis}", self.type) for axis in axes)
+        return Group(parts) if len(parts) > 1 else Register(self.name, self.type)
+
 
 @dataclass
 class Function:
@@ -208,6 +217,7 @@ class Function:
     body: list[Instruction] = field(default_factory=list)
     required_block: tuple[int, ...] | None = None
     max_threads: int | None = None
+    cluster: int = 1  # how many blocks it asks to run together
 
     @property
     def static_shared(self) -> int:
@@ -218,6 +228,8 @@ class Function:
 class Module:
     text: str
     origin: str
+    sm: int = 0  # the compute capability of its target, such as 90
+    is_specific: bool = False  # to that architecture, as sm_90a is
     entries: dict[str, Function] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)

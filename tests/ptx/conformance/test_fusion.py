@@ -49,6 +49,9 @@ def test_the_kernel_computes_the_formula(device, needs_sm, case):
 @named(QUOTIENTS)
 def test_an_approximate_quotient_fuses_like_a_product(case):
     inputs = case.inputs()
+    reciprocals = lk.elementwise("__fdividef(1, x)")(inputs[:, 1], device="cpu")
+    inputs = inputs[reciprocals == 1 / inputs[:, 1]]  # the formulas round it correctly
+    assert len(inputs) > 100
     assert_same_bits(case.run(inputs, "cpu"), case.want(inputs))
 
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from labkit.devices.choice import using
+from labkit.devices.context import using
 
 from .expressions import evaluate, mismatches
 

@@ -2,7 +2,7 @@
 
 from functools import partial, reduce
 
-from labkit.ptx.codegen.formats import FLOAT_TYPES, ROUNDINGS
+from labkit.ptx.codegen.formats import F32, FLOAT_TYPES, ROUNDINGS
 from labkit.ptx.codegen.instructions import approximate
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE, Numbers
@@ -18,11 +18,15 @@ def _mode(op: Operation, numbers: Numbers) -> str:
     return op.option(("rn",) if numbers.is_narrow else ROUNDINGS) or "rn"
 
 
+def _flushes(numbers: Numbers) -> bool:
+    return numbers.ftz and numbers.format == F32
+
+
 @instruction("add", "sub", "mul", floats=True)
 def basic(op: Operation) -> None:
     # Float32 has over twice the precision of a half type, so rounding twice does no harm.
     numbers = Numbers.claim(op, _TYPES)
-    numbers.apply(partial(rounded, op.opcode, _mode(op, numbers)), 2)
+    numbers.apply(partial(rounded, op.opcode, _mode(op, numbers), ftz=_flushes(numbers)), 2)
 
 
 @instruction("fma", "mad", "fused", floats=True)
@@ -36,7 +40,7 @@ def multiply_add(op: Operation) -> None:
         a, c = -a if negates_product else a, -c if negates_addend else c
         if numbers.is_narrow:
             return sum_rounded_to_odd(a.resize(64) * b.resize(64), c.resize(64))
-        return rounded("fma", mode, a, b, c)
+        return rounded("fma", mode, a, b, c, ftz=_flushes(numbers))
 
     numbers.apply(compute, 3)
 
@@ -47,8 +51,9 @@ def divide_or_root(op: Operation) -> None:
         return approximate.lower(op)
     numbers, mode = Numbers.claim(op, WIDE), op.choice(ROUNDINGS)
     if op.opcode == "rcp":
-        return numbers.apply(lambda x: rounded("div", mode, x.like(1), x), 1)
-    return numbers.apply(partial(rounded, op.opcode, mode), 2 if op.opcode == "div" else 1)
+        return numbers.apply(lambda x: rounded("div", mode, x.like(1), x, ftz=_flushes(numbers)), 1)
+    compute = partial(rounded, op.opcode, mode, ftz=_flushes(numbers))
+    return numbers.apply(compute, 2 if op.opcode == "div" else 1)
 
 
 @instruction("abs", "neg", floats=True)

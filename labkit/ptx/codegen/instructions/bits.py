@@ -125,11 +125,16 @@ def find_nth_set_bit(op: Operation) -> None:
     op.result(found.get())
 
 
+def _field_counts(bits: int, *counts: Value) -> list[Value]:
+    """The ISA takes their low bytes. For 64 bits, ptxas shifts by the whole of each."""
+    return [count & 0xFF if bits == 32 else count for count in counts]
+
+
 @instruction("bfe")
 def extract_field(op: Operation) -> None:
     bits, signed = op.integer_type(_LONG_INTEGERS)
     a, position, length = op.inputs(bits, 32, 32)
-    position, length = position & 0xFF, length & 0xFF
+    position, length = _field_counts(bits, position, length)
     field, ones = _shift_right(a, position, signed), _low_ones(a, length)
     is_negative = (_shift_right(field, length - 1, signed) & 1).ne(0) & length.ne(0) & signed
     op.result(is_negative.select(field | ~ones, field & ones))
@@ -139,8 +144,9 @@ def extract_field(op: Operation) -> None:
 def insert_field(op: Operation) -> None:
     bits, _ = op.integer_type(_LONG_BITS)
     field, base, position, length = op.inputs(bits, bits, 32, 32)
-    place = _shift_left(_low_ones(base, length & 0xFF), position & 0xFF)
-    op.result((base & ~place) | (_shift_left(field, position & 0xFF) & place))
+    position, length = _field_counts(bits, position, length)
+    place = _shift_left(_low_ones(base, length), position)
+    op.result((base & ~place) | (_shift_left(field, position) & place))
 
 
 @instruction("bmsk")

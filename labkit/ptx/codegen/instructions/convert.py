@@ -1,5 +1,7 @@
 """cvt, between any two of the integer and floating-point types."""
 
+import math
+
 from labkit.ptx.codegen.formats import (
     BF16,
     F32,
@@ -14,12 +16,12 @@ from labkit.ptx.codegen.formats import (
 from labkit.ptx.codegen.instructions.table import INTEGERS, instruction
 from labkit.ptx.codegen.numbers import Numbers, relu, saturate
 from labkit.ptx.codegen.operation import Operation
+from labkit.ptx.codegen.rounding import TO_INTEGER, flush_as_rounded, whole
 from labkit.ptx.llvm.builder import outlined_without
 from labkit.ptx.llvm.values import DOUBLE, FLOAT, Type, Value, integer, join, split
 from labkit.ptx.syntax.tree import TYPE_BITS
 
 _INTEGERS = ("u8", "s8", *INTEGERS)
-_TO_INTEGER = {"rni": "nearbyint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 
 
 @instruction("cvt")
@@ -72,10 +74,6 @@ def _single(op: Operation, type_: str) -> str:
     return type_
 
 
-def _whole(number: Value, mode: str) -> Value:
-    return outlined_without("avx", mode, lambda x: x.intrinsic(_TO_INTEGER[mode]), number)
-
-
 def _cast(value: Value, operation: str, element: Type) -> Value:
     """Between floats and integers. Before AVX-512, 64-bit integers go a lane at a time."""
     if (element if value.type.is_float else value.type).bits < 64:
@@ -87,14 +85,14 @@ def _cast(value: Value, operation: str, element: Type) -> Value:
 def _float_to_int(op: Operation, target: str, source: str) -> None:
     numbers = Numbers(op, _single(op, source), op.flag("ftz") and source == "f32")
     (number,) = numbers.read(op.operands(2)[1])
-    whole = _whole(number, op.choice(_TO_INTEGER))
+    integral = whole(number, op.choice(TO_INTEGER))
     op.flag("sat")  # it always clamps
     bits, signed = TYPE_BITS[target], target[0] == "s"
     low, high = _range(bits, signed)
-    fits = (whole >= low) & (whole < high + 1)
+    fits = (integral >= low) & (integral < high + 1)
     operation = "fptosi" if signed or bits < 32 else "fptoui"
-    value = _cast(fits.select(whole, 0), operation, integer(max(bits, 32))).resize(bits)
-    value = (whole < low).select(low, (whole >= high + 1).select(high, value))
+    value = _cast(fits.select(integral, 0), operation, integer(max(bits, 32))).resize(bits)
+    value = (integral < low).select(low, (integral >= high + 1).select(high, value))
     if 64 in (bits, number.bits):
         value = number.is_nan().select(1 << bits - 1, value)
     op.result(value, signed)
@@ -134,8 +132,8 @@ def _float_to_float(op: Operation, target: str, source: str) -> None:
     numbers = [number for operand in reversed(sources) for number in reader.read(operand)]
     if len(numbers) != writer.count:
         raise op.unsupported()
-    if to_integer := op.option(_TO_INTEGER):
-        numbers = [_whole(number, to_integer) for number in numbers]
+    if to_integer := op.option(TO_INTEGER):
+        numbers = [whole(number, to_integer) for number in numbers]
     if op.flag("sat"):
         numbers = [saturate(number) for number in numbers]
     if op.flag("relu"):
@@ -145,7 +143,10 @@ def _float_to_float(op: Operation, target: str, source: str) -> None:
         raise op.malformed("it needs .satfinite")
     if writer.format == F64 and reader.format != F64:
         return op.result(_to_double(op.inputs(reader.format.bits)[0], numbers[0]))
-    if writer.format == F32 and mode == "rn":
+    if writer.ftz and reader.format == F64:
+        single, doubled = (narrow(numbers[0] * k, F32, mode).as_float() for k in (1, 2))
+        numbers = [flush_as_rounded(single, doubled)]
+    elif writer.format == F32 and mode == "rn":
         numbers = [number.resize(32) for number in numbers]
     return writer.write(numbers, mode, finite)
 
@@ -191,5 +192,14 @@ def _to_tf32(op: Operation, source: str) -> None:
         raise op.unsupported()
     number = op.inputs(32)[0].as_float()
     mode, finite = op.choice(("rna", "rn", "rz")), op.flag("satfinite")
+    if mode == "rna":
+        return op.result(_to_tf32_by_integers(number, finite))
     bits = narrow(relu(number) if op.flag("relu") else number, TF32, mode, finite)
-    op.result(bits << (F32.bits - TF32.bits))
+    return op.result(bits << (F32.bits - TF32.bits))
+
+
+def _to_tf32_by_integers(number: Value, finite: bool) -> Value:
+    """As ptxas does it. A NaN is only masked, so one with a small payload becomes infinity."""
+    unit, bits = 1 << F32.bits - TF32.bits, number.as_int()
+    bits = (abs(number) < math.inf).select(bits + unit // 2, bits) & -unit
+    return (abs(bits.as_float()) < math.inf).select(bits, bits - unit) if finite else bits

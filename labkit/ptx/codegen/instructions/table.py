@@ -14,12 +14,6 @@ INTEGERS = (*UNSIGNED, *SIGNED)
 BITS = ("b16", "b32", "b64")
 
 _HANDLERS: dict[tuple[str, bool], Handler] = {}
-_FEATURES = {
-    "tensor cores": ("mma", "wmma", "wgmma", "tcgen05", "movmatrix"),
-    "textures": ("tex", "tld4", "txq", "suld", "sust", "sured", "suq", "istypep"),
-    "asynchronous copies": ("cp", "mbarrier", "tensormap"),
-    "thread block clusters": ("mapa", "getctarank", "clusterlaunchcontrol"),
-}
 
 
 def instruction(*opcodes: str, floats: bool = False) -> Callable[[Handler], Handler]:
@@ -38,9 +32,7 @@ def lower_instruction(op: Operation) -> None:
     is_float = any(type_ in FLOAT_TYPES for type_ in op.instruction.types)
     handler = _HANDLERS.get((op.opcode, is_float)) or _HANDLERS.get((op.opcode, False))
     if handler is None:
-        name = ".".join([op.opcode, *op.instruction.modifiers[:1]])
-        feature = next((f for f, opcodes in _FEATURES.items() if op.opcode in opcodes), None)
-        raise op.unsupported(f"{name} ({feature})" if feature else None)
+        raise op.unsupported()
     handler(op)
     if op.unclaimed:
         raise op.unsupported(f"the modifier .{op.unclaimed[0]} of {op.instruction.name}")

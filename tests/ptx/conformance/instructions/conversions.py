@@ -5,7 +5,7 @@ import math
 
 from .case import Case, optional, spell
 from .operands import FORMATS, clamp, type_of
-from .rounding import MODES, finish, flush, mode_of, round_to
+from .rounding import MODES, finish, flush, mode_of, round_to, rounded
 
 INTEGERS = [f"{sign}{width}" for sign in "us" for width in (8, 16, 32, 64)]
 FLOATS = ["f16", "bf16", "f32", "f64"]
@@ -20,9 +20,10 @@ def _oracle(modifiers, result, source):
     def to_float(value):
         if to_integer and math.isfinite(value):
             value = math.copysign(to_integer(value), value)
-        value = round_to(value, target.scalar, mode)
         if "ftz" in modifiers and result == "f32":
-            value = flush(value, SINGLE)
+            value = flush(rounded("mul", "f32", mode, unbounded=True)(value, 1), SINGLE)
+        else:
+            value = round_to(value, target.scalar, mode)
         return finish(value, target.format, modifiers)
 
     def to_whole(value):
@@ -42,10 +43,15 @@ def _not_subnormal(value):
     return not 0 < abs(value) < SINGLE.tiny
 
 
+def _not_nan(value):
+    return not math.isnan(value)
+
+
 def _case(name, sm=75):
     *modifiers, result, source = name.split(".")[1:]
     packs = result.endswith("x2") and not source.endswith("x2")
     canonical = (source == "f32" and result not in ("f64", "tf32")) or name == "cvt.f32.f16"
+    defined = _not_nan if "rna" in modifiers else None  # test_facts has what it does to a NaN
     return Case(
         name,
         result,
@@ -54,7 +60,7 @@ def _case(name, sm=75):
         sm=max(sm, 90) if "bf16" in name else sm,
         any_nan=type_of(result).format is not None and not canonical,
         # The ISA flushes the input here, but ptxas 13.0 drops the .ftz.
-        defined=_not_subnormal if name.endswith("ftz.f16.f32") else None,
+        defined=_not_subnormal if name.endswith("ftz.f16.f32") else defined,
     )
 
 

@@ -29,16 +29,16 @@ def _extreme(opcode, modifiers, values):
 
 
 def _operation(opcode, modifiers, scalar):
-    mode = mode_of(modifiers)
+    how = scalar, mode_of(modifiers), scalar == "f32" and "ftz" in modifiers
     operations = {
         "abs": abs,
         "neg": lambda x: -x,
         "min": lambda *values: _extreme("min", modifiers, values),
         "max": lambda *values: _extreme("max", modifiers, values),
-        "rcp": lambda x: rounded("div", scalar, mode)(1, x),
-        "mad": lambda *values: rounded("fma", scalar, mode)(*values),
+        "rcp": lambda x: rounded("div", *how)(1, x),
+        "mad": lambda *values: rounded("fma", *how)(*values),
     }
-    return operations.get(opcode, lambda *values: rounded(opcode, scalar, mode)(*values))
+    return operations.get(opcode, lambda *values: rounded(opcode, *how)(*values))
 
 
 def _case(name, sm=75, arity=None, operands=None):
@@ -50,7 +50,6 @@ def _case(name, sm=75, arity=None, operands=None):
     def oracle(*values):
         if "ftz" not in modifiers:
             return finish(operation(*values), format, modifiers)
-        # The ISA does not say which comes first: here a result is rounded, then flushed.
         value = operation(*[flush(value, format) for value in values])
         return finish(flush(value, format), format, modifiers)
 

@@ -8,7 +8,7 @@ from .operands import FORMATS
 MODES = ["rn", "rz", "rm", "rp"]
 
 
-def mpfr_context(scalar, mode):
+def mpfr_context(scalar, mode, unbounded=False):
     import gmpy2  # here, so that the cases load and compare two devices without it
 
     format = FORMATS[scalar]
@@ -20,7 +20,7 @@ def mpfr_context(scalar, mode):
     }
     return gmpy2.context(
         precision=format.precision,
-        emin=format.min_exponent - format.precision + 2,
+        emin=-(2**20) if unbounded else format.min_exponent - format.precision + 2,
         emax=math.frexp(format.largest)[1],
         subnormalize=True,
         round=directions[mode],
@@ -28,11 +28,14 @@ def mpfr_context(scalar, mode):
 
 
 @cache
-def rounded(operation, scalar, mode):
-    """An MPFR operation, as a function on Python numbers that rounds once to a format."""
+def rounded(operation, scalar, mode, unbounded=False):
+    """An MPFR operation, as a function on Python numbers that rounds once to a format.
+
+    `unbounded` lifts the lower limit of the exponent, as float32's .ftz does before it flushes.
+    """
     import gmpy2
 
-    function = getattr(mpfr_context(scalar, mode), operation)
+    function = getattr(mpfr_context(scalar, mode, unbounded), operation)
     return lambda *values: float(function(*[gmpy2.mpfr(value, 64) for value in values]))
 
 
