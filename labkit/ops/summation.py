@@ -126,12 +126,13 @@ def _drift(rows: np.ndarray, coarsest: np.ndarray, rescaled: bool) -> np.ndarray
     while rows.shape[-1] > enough:
         grouped = _grouped(rows, _LANES)
         steps, whole = np.empty_like(grouped), np.empty_like(grouped)
+        by_chance = 0.8 * np.sqrt(rows.shape[-1])  # errors that do cancel are counted elsewhere
         for spacing in _spacings(rows, coarsest, rescaled):
             np.multiply(grouped, 1 / spacing[:, None, None], out=steps)
             steps -= np.rint(steps, out=whole)
             # What cancels between parts or lanes need not do so in an order that splits them.
             for sums in in_parts(steps @ np.ones(_LANES)), np.ones(steps.shape[1]) @ steps:
-                drift = np.fmax(drift, spacing * np.abs(sums).sum(axis=-1))
+                drift = np.fmax(drift, spacing * (np.abs(sums).sum(axis=-1) - by_chance))
         rows = grouped.reshape(len(rows), -1, 4) @ np.ones(4)
     return drift
 
@@ -147,6 +148,21 @@ def _spacings(rows: np.ndarray, coarsest: np.ndarray, rescaled: bool) -> Iterato
         gaps = np.nan_to_num(crowding[:, near:] - crowding[:, :-near], nan=np.inf)
         common = np.take_along_axis(sample, gaps.argmin(axis=-1)[:, None], axis=-1)[:, 0]
         yield np.where(common > coarsest / 2, common / (np.rint(common / coarsest) + 0.3), coarsest)
+
+
+@np.errstate(all="ignore")
+def mean_loss(form: Format, terms: np.ndarray) -> np.ndarray:
+    """What the mean of each row of a matrix loses, as a sum or as Welford's running mean."""
+    count, roundoff = terms.shape[-1], form.accumulator.unit_roundoff
+    lost = inexact_loss(form, terms, rescaled=True) / count
+    if count <= SHORT_ROW:
+        return lost
+    # Along a steady rise, a running mean takes equal steps, and they all round the same way.
+    scale = np.abs(terms).max(axis=-1, keepdims=True)
+    means = prefix_sums(finite_part(terms / scale).astype(np.float64)) / np.arange(1, count + 1)
+    means = means[:, count // 8 :]
+    level = np.abs(means).max(axis=-1) + np.abs(means[:, -1] - means[:, 0])
+    return np.maximum(lost, scale[:, 0] * _drift(np.diff(means), 2 * roundoff * level, True))
 
 
 def prefix_loss(form: Format, terms: np.ndarray) -> np.ndarray:

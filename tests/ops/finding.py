@@ -1,6 +1,5 @@
 """Run an implementation over an op's default cases."""
 
-import os
 import zlib
 from functools import lru_cache
 
@@ -9,14 +8,12 @@ import numpy as np
 from labkit import floats, ops
 
 
-def dtypes_for(name):
-    """One dtype an op, to keep the suite quick. LABKIT_ALL_DTYPES=1 runs all four."""
-    if os.environ.get("LABKIT_ALL_DTYPES"):
-        return floats.FLOATS
-    return [(*floats.FLOATS, "float32")[zlib.crc32(name.encode()) % 5]]
+def is_brief(name, dtype):
+    """Shapes matter alike in every dtype, so an op gets all of them in just one."""
+    return dtype != floats.FLOATS[zlib.crc32(name.encode()) % 4]
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _cases(name, dtype, params, brief):
     return list(ops.get(name, dict(params)).cases(dtype, brief=brief))
 

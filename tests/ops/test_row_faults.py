@@ -5,7 +5,8 @@ import pytest
 
 from labkit import floats
 from tests.ops.finding import assert_caught, findings, ignoring_strides, in_float32, past, truncated
-from tests.ops.test_sound_formulas import serial_sum, softmax, tree, two_pass
+from tests.ops.orders import serial_sum, tree
+from tests.ops.test_sound_formulas import softmax, two_pass
 
 
 def without(place):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import erf, erfc
 
-from tests.ops.finding import dtypes_for, findings, in_float32
+from labkit import floats
+from tests.ops.finding import findings, in_float32, is_brief
+from tests.ops.orders import serial_sum, strided_sum, tree
 
 ROOT_HALF = 0.5**0.5
 
@@ -40,26 +42,10 @@ def gelu_slope(x):
     return 0.5 * (1 + erf(x * ROOT_HALF)) + x * np.exp(-0.5 * x * x) * 0.3989422804014327
 
 
-def blocked_sum(x, lanes=256):
-    padded = np.concatenate([x, np.zeros(-x.size % lanes, x.dtype)])
-    return np.cumsum(np.cumsum(padded.reshape(-1, lanes), axis=0)[-1])[-1]
-
-
-def tree(combine, x):
-    while x.size > 1:
-        half = x.size // 2
-        x = np.concatenate([combine(x[:half], x[half : 2 * half]), x[2 * half :]])
-    return x[0]
-
-
 def doubling_scan(x):
     for step in 2 ** np.arange(x.size.bit_length()):
         x = np.concatenate([x[:step], x[step:] + x[:-step]])
     return x
-
-
-def serial_sum(x):
-    return np.cumsum(x)[-1]
 
 
 def two_pass(x):
@@ -131,10 +117,10 @@ SOUND = [
     ("sum", "reversed", lambda x: serial_sum(x[::-1])),
     ("sum", "sorted", lambda x: serial_sum(np.sort(x))),
     ("sum", "pairwise", lambda x: tree(np.add, x)),
-    ("sum", "blocked", blocked_sum),
+    ("sum", "strided", strided_sum),
     ("nansum", "serial", lambda x: serial_sum(np.where(x != x, 0, x))),
     ("mean", "serial", lambda x: serial_sum(x) / x.size),
-    ("mean", "times the reciprocal", lambda x: blocked_sum(x) * (1 / x.size)),
+    ("mean", "times the reciprocal", lambda x: strided_sum(x) * (1 / x.size)),
     ("mean", "scaled first", lambda x: np.sum(x / x.size)),
     ("prod", "serial", lambda x: np.cumprod(x)[-1]),
     ("prod", "pairwise", lambda x: tree(np.multiply, x)),
@@ -169,14 +155,14 @@ SOUND = [
     [
         pytest.param(name, function, dtype, id=f"{name}, {label}, {dtype}")
         for name, label, function in SOUND
-        for dtype in dtypes_for(name)
+        for dtype in floats.FLOATS
     ],
 )
 def test_sound_formula_passes(name, function, dtype):
-    assert findings(name, in_float32(function), dtype) == {}
+    assert findings(name, in_float32(function), dtype, brief=is_brief(name, dtype)) == {}
 
 
-@pytest.mark.parametrize("dtype", dtypes_for("gelu"))
+@pytest.mark.parametrize("dtype", floats.FLOATS)
 def test_tanh_form_of_gelu_passes(dtype):
     assert findings("gelu", in_float32(gelu_tanh), dtype, approximate="tanh") == {}
 

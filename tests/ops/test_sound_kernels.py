@@ -7,7 +7,7 @@ import pytest
 
 import labkit as lk
 from labkit import floats, ops
-from tests.ops.finding import dtypes_for, findings
+from tests.ops.finding import findings
 
 UNARY = """sqrt rsqrt cbrt rcbrt exp exp2 exp10 expm1 log log2 log10 log1p logb sin cos tan sinpi
     cospi asin acos atan sinh cosh tanh asinh acosh atanh erf erfc erfcx erfinv erfcinv normcdf
@@ -35,9 +35,8 @@ EXPRESSIONS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name, dtype", [(name, dtype) for name in EXPRESSIONS for dtype in dtypes_for(name)]
-)
+@pytest.mark.parametrize("dtype", floats.FLOATS)
+@pytest.mark.parametrize("name", EXPRESSIONS)
 def test_cuda_function_passes(name, dtype):
     expression = EXPRESSIONS[name].format(f="" if dtype == "float64" else "f")
     working = floats.format_of(dtype).accumulator.dtype

@@ -14,7 +14,7 @@ from labkit.floats import Answer, Format, Kind
 from labkit.ops.conventions import Convention, of_kind
 from labkit.ops.rowwise import Rowwise
 from labkit.ops.spelling import NO_LIBRARY, numpy_and_cupy, over_any_axes, torch_reduction
-from labkit.ops.summation import accurate, adds_exactly, finite_part, inexact_loss
+from labkit.ops.summation import accurate, adds_exactly, finite_part, inexact_loss, mean_loss
 
 _ULPS = 4.0
 _EPS = 1e-5
@@ -44,7 +44,7 @@ class Moments:
         variance = squares.mean(axis=-1, keepdims=True)
         size = np.abs(terms).mean(axis=-1, keepdims=True)
         grain, tiny = accumulator.unit_roundoff * size, count * accumulator.smallest_subnormal
-        lost = inexact_loss(form, terms, rescaled=True)[:, None] / count
+        lost = mean_loss(form, terms)[:, None]
         running_error = np.minimum(lost, np.ptp(terms, axis=-1, keepdims=True)) + 3 * grain + tiny
         exact = adds_exactly(form, terms)[:, None]
         mean_error = np.where(exact, running_error, lost + 3 * grain + tiny)

@@ -14,7 +14,7 @@ from labkit.ops.summation import (
     SHORT_ROW,
     adds_exactly,
     finite_part,
-    inexact_loss,
+    mean_loss,
     partial_sums,
     scanned,
     summed,
@@ -26,7 +26,7 @@ def _mean(form: Format, x: np.ndarray) -> Answer:
     total, count = summed(form, x), x.shape[-1]
     terms, accumulator = finite_part(x), form.accumulator
     size = np.abs(terms).sum(axis=-1)
-    error = inexact_loss(form, terms, rescaled=True) + 3 * accumulator.unit_roundoff * size
+    error = count * mean_loss(form, terms) + 3 * accumulator.unit_roundoff * size
     whole = adds_exactly(form, terms) & (terms == np.rint(terms)).all(axis=-1)
     error = np.where(whole, np.minimum(error, 0.25), error)  # less than any dropped element
     slack = error / count + count * accumulator.smallest_subnormal
