@@ -1,7 +1,7 @@
 """Ops whose arguments differ in shape or dtype, or which give several outputs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Declared(Op):
     stated: Signature | Callable[..., Signature]
     reference: Callable[..., Any]
     draw: Callable[..., Iterator[tuple[str, Any]]]
+    large: Callable[[Op, Any, int], Iterator[Case]] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         required = sum(not argument.optional for argument in self.signature.arguments)
@@ -69,3 +70,6 @@ class Declared(Op):
         for family, drawn in self.draw(form, rng, brief, **self.settings):
             pairs = zip(self.signature.arguments, drawn, strict=False)
             yield self._case(family, tuple(argument.cast(x, form.dtype) for argument, x in pairs))
+
+    def large_cases(self, dtype: Any, seed: int = 0) -> Iterator[Case]:
+        return self.large(self, dtype, seed) if self.large else iter(())

@@ -1,9 +1,11 @@
-"""Arrays with more elements or rows than a capped grid covers.
+"""Arrays that are too large for a capped grid, or for a 32-bit index.
 
-Each repeats a small tile, so that the reference runs on the tile alone.
+The first kind repeats a small tile, so that the reference runs on the tile alone. The second has
+no values to speak of, and is never judged.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from labkit import floats
 from labkit.floats import Expected, Verdict
 from labkit.ops.op import Args, Case, Op
+from labkit.ops.signature import Argument, Shape, Signature
 
 # Past 1,024 blocks of 1,024 threads; and past 65,535 blocks of 256, or 4,096 of 1,024 with float4.
 ELEMENTS = (2**20 + 1, 2**24 + 2**16)
@@ -19,6 +22,8 @@ ROWS = (4097, 65537)  # a block a row
 # Primes, so that an index that wraps around meets other values.
 _ELEMENTS_A_TILE = 4099
 ROWS_A_TILE = 61
+_LONG_ROW = 4096
+_MOST_INDICES = 2**22  # that are worth the memory that they take
 
 
 @dataclass(frozen=True)
@@ -79,9 +84,60 @@ def repeated(op: Op, tile: Args | None, sizes: Sequence[int]) -> Iterator[Case]:
 def many_elements(op: Op, dtype: Any, seed: int) -> Iterator[Case]:
     """For an elementwise op."""
     rows = op.ordinary(dtype, 1, _ELEMENTS_A_TILE, seed)
-    return repeated(op, rows and tuple(x.ravel() for x in rows), ELEMENTS)
+    return repeated(op, rows and tuple(x.ravel() if x.ndim else x for x in rows), ELEMENTS)
 
 
 def many_rows(op: Op, dtype: Any, seed: int) -> Iterator[Case]:
     """For an op whose rows have nothing to do with each other."""
-    return repeated(op, op.ordinary(dtype, ROWS_A_TILE, 8, seed), ROWS)
+    last = op.signature.main.named[-1]
+    length = op.signature.lengths.get(last.dimension, 1) * last.factor
+    return repeated(op, op.ordinary(dtype, ROWS_A_TILE, max(length, 8), seed), ROWS)
+
+
+def huge(op: Op, dtype: Any, elements: int, ranks: Collection[int]) -> Iterator[Args]:
+    """Arguments for each way in which an array of the op's can come to have this many elements.
+
+    Each is a view of one value: zero, a scalar's ordinary value, or the highest index.
+    `ranks` are the numbers of axes that the candidate takes, where the signature leaves that open.
+    """
+    signature, step = op.signature, op.preconditions.multiple_of
+    arguments = [argument for argument in signature.arguments if not argument.optional]
+    if all(argument.dims == "..." or argument.scalar for argument in arguments):
+        length = math.lcm(_LONG_ROW, step)
+        rows, takes_rows = -(-elements // length), max(ranks) > 1
+        as_vector = 1 in ranks and (op.elementwise or not takes_rows)
+        for shape in [(rows * length,)] * as_vector + [(rows, length)] * takes_rows:
+            yield tuple(_constant(x, () if x.scalar else shape, dtype, None) for x in arguments)
+        return
+    for lengths in _grown(signature, elements, step):
+        yield tuple(_constant(x, x.shape(lengths), dtype, x.bound(lengths)) for x in arguments)
+
+
+def _grown(signature: Signature, elements: int, step: int) -> Iterator[dict[str, int]]:
+    """The first dimension of each array in turn, beside ordinary rows and beside long ones."""
+    arrays = [x for x in (*signature.arguments, *signature.outputs) if x.named and not x.optional]
+    last = signature.main.named[-1].dimension if signature.main.named else ""
+    usual = signature.lengths_of(64)
+    if last:
+        usual[last] = step * -(-usual[last] // step)
+    wide = {**usual, last: usual[last] * -(-_LONG_ROW // usual[last])} if last else usual
+    for name in dict.fromkeys(x.named[0].dimension for x in arrays if x.named[0].dimension):
+        matrices = len(signature.main.named) == 2 and name != last and wide != usual
+        for lengths in (usual, wide) if matrices else (usual,):
+            growing = (x for x in arrays if x.named[0].dimension == name)
+            each = max(growing, key=lambda x: math.prod(x.shape(lengths)))
+            if len(each.named) == 1 and len(signature.main.named) > 1:
+                continue  # a weight, which is only as long as a row
+            power = sum(axis.dimension == name for axis in each.named)
+            count = (elements / math.prod(each.shape({**lengths, name: 1}))) ** (1 / power)
+            yield {**lengths, name: step * math.ceil(count / step)}
+
+
+def _constant(argument: Argument, shape: Shape, dtype: Any, bound: int | None) -> np.ndarray:
+    dtype = np.dtype(dtype if argument.dtype is None else argument.dtype)
+    value: Any = 0
+    if argument.scalar:
+        value = bound or (1 if argument.example is None else argument.example)
+    elif bound and math.prod(shape) <= _MOST_INDICES:
+        value = min(bound - 1, np.iinfo(dtype).max)
+    return np.broadcast_to(np.asarray(value, dtype), shape)

@@ -31,6 +31,7 @@ class Case:
     family: str
     args: Args
     wanted: Expected | Mapping[str, Expected]
+    optional: str = ""  # what it tries that may be declined by raising, such as "head size 40"
 
     @property
     def outputs(self) -> dict[str, Expected]:
@@ -48,6 +49,7 @@ class Op(ABC):
 
     name: str
     arity: int = field(default=1, kw_only=True)
+    names: tuple[str, ...] = field(default=(), kw_only=True)  # of the arguments, if not x, y, z
     max_ulp: float = field(default=CORRECTLY_ROUNDED, kw_only=True)
     defaults: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     params: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
@@ -70,7 +72,8 @@ class Op(ABC):
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature.alike(self._usual_names(self.arity), broadcasts=self.elementwise)
+        names = self.names or self._usual_names(self.arity)
+        return Signature.alike(names, broadcasts=self.elementwise)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -209,7 +212,7 @@ class Op(ABC):
                 except ArgumentError:  # a user's reference need not take the new shape
                     continue
             found = True
-            yield Case(case.family, args, outputs)
+            yield replace(case, args=args, wanted=outputs)
         if not found:
             raise ArgumentError(
                 f"No case of {self.name} could be made such that {' and '.join(self.assumptions)}. "
@@ -240,11 +243,11 @@ class Op(ABC):
         return list(zip(shapes, dtypes, strict=True))
 
     def ordinary(self, dtype: Any, rows: int, length: int, seed: int = 0) -> Args | None:
-        """Ordinary arguments of those `shapes`, made to fit the preconditions."""
+        """Ordinary arguments for a batch of this size, if it has rows and they can be fitted."""
         form, rng = floats.format_of(dtype), np.random.default_rng(seed)
-        if all(argument.dims == "..." for argument in self.signature.arguments):
+        if all(argument.dims == "..." or argument.scalar for argument in self.signature.arguments):
             flat = ordinary.arguments(self.signature, {"...": rows * length}, form, rng)
-            return self.fit(tuple(x.reshape(rows, length) for x in flat))
+            return self.fit(tuple(x.reshape(rows, length) if x.ndim else x for x in flat))
         if lengths := self.signature.sized(rows, length):
             return self.fit(ordinary.arguments(self.signature, lengths, form, rng))
         return None
@@ -269,6 +272,12 @@ class Op(ABC):
     def expect(self, args: Sequence[Any]) -> Expected:
         """What is expected of the first output."""
         return next(iter(self.outputs(args).values()))
+
+    def in_view_of(
+        self, args: Args, wanted: Mapping[str, Expected], got: Sequence[np.ndarray]
+    ) -> Mapping[str, Expected]:
+        """What is expected of each output, where a free choice in one binds another."""
+        return wanted
 
     def _outputs(self, args: Args) -> dict[str, Expected]:
         return {"": self._expect(args)}

@@ -29,6 +29,8 @@ def _unmet(key: str, value: Any, default: Any) -> str | None:
         return None if value is None or whole else "None, an integer or a tuple of integers"
     if isinstance(default, bool):
         return None if isinstance(value, bool | np.bool_) else "True or False"
-    if isinstance(default, str) or (default is None and value is None):
+    if key.endswith("dtype") or (default is None and value is None):  # ops check their own dtypes
         return None
+    if isinstance(default, str):
+        return None if isinstance(value, str) else "a string"
     return None if isinstance(value, Real) else "a number"

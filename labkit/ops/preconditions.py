@@ -166,9 +166,10 @@ def _versions(x: np.ndarray, holds: np.ndarray, example: np.ndarray | None) -> I
     else:
         keep = holds if holds.shape == x.shape[-holds.ndim :] else np.array(False)
     if not floats.is_float(x.dtype):
-        filled = np.ones_like(x) if x.dtype == bool else np.maximum(x, 0)
         yield x
-        yield from [laid_out_like(np.where(keep, x, filled), x)] * len(_REPAIRS)
+        for bits in reversed(range(len(_REPAIRS))):  # integers lose their top bits one by one
+            low = True if x.dtype == bool else np.maximum(x, 0).astype(np.int64) % 2**bits
+            yield laid_out_like(np.where(keep, x, low).astype(x.dtype), x)
         return
     values = x.astype(np.float64)
     usual = values if example is None else np.resize(example, x.shape).astype(np.float64)

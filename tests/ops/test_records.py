@@ -7,6 +7,7 @@ import scipy.special
 import labkit as lk
 from labkit import floats, ops, vendors
 from labkit.ops import registry
+from labkit.study import calling
 from tests.ops.finding import assert_caught, findings
 from tests.ops.test_sound_formulas import serial_sum
 
@@ -48,7 +49,7 @@ def test_misuse_is_refused_with_its_cause(name, params, args, message):
 def test_every_op_accepts_its_own_answer_and_is_spelled_right(name):
     op, dtype = ops.get(name), np.dtype(np.float32)
     cases = list(op.cases(dtype, brief=True))
-    assert all(case.expected.judge(case.expected.want).ok for case in cases)
+    assert all(one.judge(one.want).ok for case in cases for one in case.outputs.values())
     ordinary = next(case for case in cases if case.family == "ordinary")
     for library in map(vendors.get, op.libraries):
         if library.on_gpu:
@@ -56,8 +57,10 @@ def test_every_op_accepts_its_own_answer_and_is_spelled_right(name):
         elif not library.unavailable():
             # Loosely: this is about calling the right function, not about its last bits.
             with np.errstate(all="ignore"):
-                got = library.function(op, dtype)(*ordinary.args)
-            np.testing.assert_allclose(got, ordinary.expected.want, rtol=1e-3, atol=1e-4)
+                got = calling.prepare(library, op, dtype, ordinary.args)(*ordinary.args)
+            outputs = got if len(ordinary.outputs) > 1 else [got]
+            for x, expected in zip(outputs, ordinary.outputs.values(), strict=True):
+                np.testing.assert_allclose(x, expected.want, rtol=1e-3, atol=1e-4)
 
 
 def test_cases_repeat_with_their_seed():
