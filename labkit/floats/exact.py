@@ -78,7 +78,7 @@ class Mpfr:
         return self._library.context(precision=bits)
 
     def number(self, value: Any) -> Any:
-        if not np.isfinite(value) or value == 0:
+        if isinstance(value, float) or not np.isfinite(value) or value == 0:
             return self._library.mpfr(float(value))
         numerator, denominator = value.as_integer_ratio()
         return self._library.div_2exp(self._library.mpfr(numerator), denominator.bit_length() - 1)
@@ -107,23 +107,35 @@ def evaluate(
     Results are rounded to odd, so that rounding them again to a narrower type is still correct.
     """
     library = arithmetic()
-    results = np.empty(arrays[0].shape, arrays[0].dtype)
-    with _one_at_a_time, library.precision(precision), np.errstate(over="ignore", under="ignore"):
-        for position, values in enumerate(zip(*arrays, strict=True)):
+    dtype, digits = arrays[0].dtype, np.finfo(arrays[0].dtype).nmant + 1
+    factors, mantissas, exponents = [], [], []
+    with _one_at_a_time, library.precision(precision):
+        for values in zip(*map(_scalars, arrays), strict=True):
             try:
                 number = function(*map(library.number, values))
             except (ZeroDivisionError, ValueError):  # how mpmath reports a pole
                 number = np.nan
-            results[position] = _round_to_odd(library, number, results.dtype)
-    return results
+            factor, mantissa, exponent = _round_to_odd(library, number, digits)
+            factors.append(factor)
+            mantissas.append(mantissa)
+            exponents.append(min(max(exponent, -_BEYOND_EVERY_RANGE), _BEYOND_EVERY_RANGE))
+    with np.errstate(over="ignore", under="ignore"):
+        magnitudes = np.ldexp(np.array(mantissas, dtype), np.array(exponents, np.intc))
+    return np.array(factors, dtype) * magnitudes
 
 
-def _round_to_odd(library: Arithmetic, number: Any, dtype: np.dtype) -> Any:
+@np.errstate(over="ignore", under="ignore")
+def _scalars(x: np.ndarray) -> list[Any]:
+    """Python's floats where they hold the values, since NumPy's scalars are slow to convert."""
+    narrow = x.astype(np.float64)
+    return narrow.tolist() if np.array_equal(narrow, x, equal_nan=True) else list(x)
+
+
+def _round_to_odd(library: Arithmetic, number: Any, digits: int) -> tuple[float, int, int]:
+    """(f, m, e) such that the result is f * m * 2**e."""
     if isinstance(number, int | float) or number == 0 or not abs(number) < np.inf:
-        return float(number)
+        return float(number), 1, 0
     mantissa, exponent = library.parts(number)
-    excess = max(mantissa.bit_length() - (np.finfo(dtype).nmant + 1), 0)
+    excess = max(mantissa.bit_length() - digits, 0)
     kept, dropped = divmod(abs(mantissa), 1 << excess)
-    exponent = min(max(exponent + excess, -_BEYOND_EVERY_RANGE), _BEYOND_EVERY_RANGE)
-    magnitude = np.ldexp(dtype.type(kept | (dropped != 0)), exponent)
-    return -magnitude if mantissa < 0 else magnitude
+    return -1.0 if mantissa < 0 else 1.0, kept | (dropped != 0), exponent + excess
