@@ -16,7 +16,7 @@ def can_run(op: str, implementation: Implementation) -> bool:
     """Whether this is a callable, or a library that is here and has the op."""
     if not isinstance(implementation, str):
         return True
-    vendor = vendors.get(implementation)
+    vendor = vendors.choose(implementation)
     return vendor.has(ops.get(op)) and not vendor.unavailable()
 
 

@@ -83,10 +83,10 @@ def _gpu() -> str:
 
 
 def _library(name: str) -> str:
-    vendor = vendors.get(name)
+    vendor = vendors.choose(name)
     if reason := vendor.unavailable():
         raise LabkitError(reason)
-    return vendor.version()
+    return vendor.version() + ("" if vendor is vendors.get(name) else ", on the CPU")
 
 
 def _lessons() -> str:

@@ -97,7 +97,7 @@ def prepare(
 
 def checked(given: Any, name: str | None = None) -> Callable[..., Any] | Vendor:
     if isinstance(given, str):
-        return vendors.get(given)
+        return vendors.choose(given)
     if not (callable(given) or isinstance(given, Vendor)):
         hint = " Use its .bind()." if hasattr(given, "bind") else ""
         raise ArgumentError(
@@ -117,7 +117,8 @@ def _library(vendor: Vendor, op: Op, dtype: np.dtype, name: str) -> Caller:
     if reason := vendor.unavailable():
         skips.note(vendor.name, reason)
         raise Unsupported(reason)
-    return Caller(name, vendor.native(op, dtype), vendor.container, vendor, vendor.version(), op)
+    function, version = vendor.native(op, dtype), vendor.version_for(op)
+    return Caller(name, function, vendor.container, vendor, version, op)
 
 
 def _with_a_list(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -43,7 +43,7 @@ def survey(
     arguments.check_seed(seed)
     dtypes, required = arguments.dtypes(dtype), arguments.listed(require or ())
     names = vendors.names() if libraries is None else arguments.listed(libraries)
-    chosen = {name: vendors.get(name) for name in [*names, *required]}
+    chosen = {name: vendors.choose(name, name in required) for name in [*names, *required]}
     plans = []
     for name in catalogue.names() if ops is None else arguments.listed(ops):
         op = catalogue.get(name)
@@ -93,9 +93,9 @@ class Survey:
         """A row a library: its version, where it ran or why it did not, and its ops by outcome."""
         rows = []
         for vendor in self._libraries:
-            ran = [run.entrant for run in self._runs if run.impl == vendor.name]
+            ran = [run.entrant.ran_on for run in self._runs if run.impl == vendor.name]
             why_not = f"skipped: {vendor.unavailable() or 'it has none of these ops'}"
-            version, ran_on = (ran[0].caller.version, ran[0].ran_on) if ran else ("", why_not)
+            version, ran_on = (vendor.version(), _least_sure(ran)) if ran else ("", why_not)
             counts = [int((self.grid[vendor.name] == state).sum()) for state in shown.OUTCOMES]
             rows.append((vendor.name, version, ran_on, *counts))
         return pd.DataFrame(rows, columns=["library", "version", "ran_on", *shown.OUTCOMES])
@@ -167,6 +167,10 @@ class Survey:
     def _repr_html_(self) -> str:
         table = shown.libraries(self.versions, _setting())
         return paragraph(f"{self._headline()}.", bold=True) + table._repr_html_()
+
+
+def _least_sure(places: Sequence[str]) -> str:
+    return "cpu-modelled" if "cpu-modelled" in places else places[0]
 
 
 def _setting() -> str:

@@ -7,23 +7,15 @@ from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 
-from labkit.arrays import computing_on, container_of, from_numpy, to_numpy
+from labkit.arrays import from_numpy
+from labkit.devices.choice import why_no_gpu
 from labkit.errors import ArgumentError
 from labkit.vendors.base import ArrayLibrary, Vendor
 
-__all__ = [
-    "ArrayLibrary",
-    "Vendor",
-    "computing_on",
-    "container_of",
-    "from_numpy",
-    "get",
-    "names",
-    "to_numpy",
-]
+__all__ = ["ArrayLibrary", "Vendor", "choose", "from_numpy", "get", "names"]
 
 # In the order in which tables show them.
-_MODULES = ("numpy", "openblas", "torch", "jax", "cupy", "cublas", "cudnn")
+_MODULES = ("numpy", "openblas", "torch", "jax", "cupy", "cub", "triton", "cublas", "cudnn")
 
 
 @cache
@@ -35,6 +27,12 @@ def _adapters(listing: str) -> dict[str, Vendor]:
 def names() -> list[str]:
     """Every library that has an adapter, whether or not it can run here."""
     return list(_adapters("VENDORS"))
+
+
+def choose(name: str, required: bool = False) -> Vendor:
+    """The adapter to run here. With no GPU a library's source will do, unless it is `required`."""
+    vendor = get(name)
+    return vendor.on_cpu if vendor.on_cpu and why_no_gpu() and not required else vendor
 
 
 def get(name: str) -> Vendor:

@@ -22,6 +22,9 @@ class Op(Protocol):
     def settings(self) -> Mapping[str, Any]: ...
 
     @property
+    def elementwise(self) -> bool: ...
+
+    @property
     def blends(self) -> bool: ...
 
     @property
@@ -36,7 +39,9 @@ class Vendor(ABC):
     name: str
     container: str  # The arrays that `native` takes: one of `arrays.CONTAINERS`.
     on_gpu: bool = False
+    is_slow: bool = False  # so that a row that is only on show should get fewer cases
     compiles_per_shape: bool = False  # so that each new length costs more than the op itself
+    on_cpu: "Vendor | None" = None  # the same library's source on the executor, for want of a GPU
 
     @abstractmethod
     def unavailable(self) -> str | None:
@@ -45,6 +50,10 @@ class Vendor(ABC):
     @abstractmethod
     def version(self) -> str:
         """The version of an available library."""
+
+    def version_for(self, op: Op) -> str:
+        """What a row shows: the version, and any way in which this is not its usual path."""
+        return self.version()
 
     @abstractmethod
     def has(self, op: Op) -> bool:

@@ -10,7 +10,7 @@ from labkit.vendors.base import ArrayLibrary, Op
 
 class Jax(ArrayLibrary):
     name = module = container = "jax"
-    compiles_per_shape = True
+    is_slow = compiles_per_shape = True
     remedy = "pip install 'numerics-labkit[jax]'"
 
     def native(self, op: Op, dtype: np.dtype) -> Callable[..., Any]:

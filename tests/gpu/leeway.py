@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from labkit import floats, ptx
-from labkit.cache import cache_dir
 from labkit.course.variants import Variant
 from labkit.frontends.cuda import Kernel
 
@@ -156,7 +155,5 @@ class Leeway:
         original = self.variant.kernel
         kernel = copy.copy(original)
         module = ptx.parse(nudged(original.ptx), origin=f"the nudged PTX of {original.name}")
-        kernel.program = ptx.Program(
-            module, original.program.function.name, label=original.name, cache_dir=cache_dir()
-        )
+        kernel.program = ptx.Program(module, original.program.function.name, label=original.name)
         return kernel

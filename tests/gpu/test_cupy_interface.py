@@ -1,7 +1,7 @@
-"""CuPy and cuBLAS as far as they go with no driver.
+"""cuBLAS through CuPy, as far as it goes with no driver.
 
 A real CuPy array can be made over an address that is never read. A call on one gets through
-CuPy's own checks of names, keywords, shapes and dtypes, and stops at its first call into CUDA.
+CuPy's own checks of names, keywords, shapes and dtypes, and stops when it asks for a handle.
 """
 
 import inspect
@@ -42,28 +42,25 @@ def unbacked(shape, dtype):
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
-def assert_reaches_cuda(library, op, shapes, dtype):
-    function = vendors.get(library).native(op, floats.dtype_of(dtype))
-    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
-        function(*(unbacked(shape, dtype) for shape in shapes))
+class AskedForAHandle(Exception):
+    pass
 
 
-@without_a_gpu
-@pytest.mark.parametrize("name", [n for n in ops.names() if vendors.get("cupy").has(ops.get(n))])
-def test_cupy_takes_the_call_for_each_op(header, name):
-    op = ops.get(name)
-    assert_reaches_cuda("cupy", op, [(3, 3)] * op.arity, "float32")
-    if "keepdims" in op.settings:
-        along_rows = ops.get(name, {"axis": 1, "keepdims": True})
-        assert_reaches_cuda("cupy", along_rows, [(3, 3)], "float32")
+def ask_for_a_handle():
+    raise AskedForAHandle
 
 
 @without_a_gpu
 @pytest.mark.parametrize("name", BLAS_SHAPES)
 @pytest.mark.parametrize("dtype", floats.FLOATS)
-def test_cublas_takes_the_call_or_lacks_the_dtype(header, name, dtype):
+def test_cublas_takes_the_call_or_lacks_the_dtype(header, monkeypatch, name, dtype):
+    monkeypatch.setattr(cupy.cuda.device, "get_cublas_handle", ask_for_a_handle)
+    monkeypatch.setattr(cupy, "empty", unbacked)
+    monkeypatch.setattr(type(lk.out(1)), "allocate", lambda out, *_: unbacked(out.shape, dtype))
     if dtype in ("float32", "float64") or name in ("gemm", "matmul"):
-        assert_reaches_cuda("cublas", ops.get(name), BLAS_SHAPES[name], dtype)
+        function = vendors.get("cublas").native(ops.get(name), floats.dtype_of(dtype))
+        with pytest.raises(AskedForAHandle):
+            function(*(unbacked(shape, dtype) for shape in BLAS_SHAPES[name]))
     else:
         with pytest.raises(Unsupported, match=f"cublas has no {dtype} {name}"):
             vendors.get("cublas").native(ops.get(name), floats.dtype_of(dtype))
@@ -145,7 +142,7 @@ def test_the_column_major_sizes_give_the_row_major_product(rows, inner, columns)
 
 
 @without_a_gpu
-@pytest.mark.parametrize("library, op", [("cupy", "exp"), ("cublas", "scal"), ("cudnn", "relu")])
+@pytest.mark.parametrize("library, op", [("cublas", "scal"), ("cudnn", "relu")])
 def test_a_gpu_library_is_a_skipped_row_with_its_reason(library, op):
     skipped = lk.compare(op, {}, against=[library], inputs=[([1.5],)]).skipped
     assert skipped.to_dict("records") == [{"impl": library, "reason": why_no_gpu()}]

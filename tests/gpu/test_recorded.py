@@ -109,7 +109,7 @@ def test_the_budget_goes_to_short_answers_and_then_to_the_first_tier(spool, monk
 def test_a_comparison_shows_a_recorded_answer_as_such(spool):
     save_exp(X, np.fmax(ops.get("exp").expect([X]).want, 0))
     pack(spool)
-    result = lk.compare("exp", {"mine": np.exp}, against=["cupy"], inputs=[(X,)])
+    result = lk.compare("exp", {"mine": np.exp}, against=[], inputs=[(X,)], require=["cupy"])
     row = result.summary.set_index("impl").loc["cupy"]
     assert (row.ran_on, row.version, row.lost_nan) == ("recorded (Test Card)", "1.2.3", 1)
     assert "recorded (Test Card)" in result._repr_html_()

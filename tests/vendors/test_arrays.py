@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import labkit as lk
-from labkit import vendors
+from labkit import arrays, vendors
 
 DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, ml_dtypes.float8_e4m3fn, np.int64]
 LAYOUTS = {
@@ -34,29 +34,29 @@ def test_a_round_trip_keeps_every_bit_in_every_layout(container, dtype):
         pytest.skip("CuPy has no float8")
     for layout in LAYOUTS.values():
         x = layout(random_bits(dtype).view(dtype))
-        moved = vendors.from_numpy(x, container)
-        back = vendors.to_numpy(moved)
-        assert vendors.container_of(moved) == container
+        moved = arrays.from_numpy(x, container)
+        back = arrays.to_numpy(moved)
+        assert arrays.container_of(moved) == container
         assert (back.dtype, back.shape, back.tobytes()) == (x.dtype, x.shape, x.tobytes())
         assert not np.shares_memory(back, x)
 
 
 def test_a_copy_keeps_its_strides_and_what_lies_between_its_elements():
-    copy = vendors.from_numpy(np.arange(9.0)[::4], "numpy")
+    copy = arrays.from_numpy(np.arange(9.0)[::4], "numpy")
     assert copy.strides == (32,)
     assert np.lib.stride_tricks.as_strided(copy, (3,), (8,)).tolist() == [0, 1, 2]
 
 
 def test_a_tensor_stays_strided():
     pytest.importorskip("torch")
-    assert vendors.from_numpy(np.arange(9.0)[::4], "torch").stride() == (4,)
+    assert arrays.from_numpy(np.arange(9.0)[::4], "torch").stride() == (4,)
 
 
 def test_a_tensor_that_needs_a_gradient_converts():
     torch = pytest.importorskip("torch")
-    assert vendors.to_numpy(torch.ones(2, requires_grad=True) * 2).tolist() == [2, 2]
+    assert arrays.to_numpy(torch.ones(2, requires_grad=True) * 2).tolist() == [2, 2]
 
 
 def test_an_unknown_container_is_refused():
     with pytest.raises(lk.ArgumentError, match="numpy, torch"):
-        vendors.from_numpy(np.ones(1), "tensorflow")
+        arrays.from_numpy(np.ones(1), "tensorflow")

@@ -44,7 +44,7 @@ def libraries(
     """The libraries to show beside the candidates, by the name that their rows will have."""
     if against is None:
         against = [name for name in vendors.names() if vendors.get(name).has(op)]
-    chosen = [vendors.get(name) for name in [*listed(against), *required]]
+    chosen = [vendors.choose(name, name in required) for name in [*listed(against), *required]]
     return {
         f"{vendor.name} (library)" if vendor.name in named else vendor.name: vendor
         for vendor in chosen
