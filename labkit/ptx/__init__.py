@@ -2,6 +2,7 @@
 
 from labkit.ptx.limits import MAX_SOURCE_BYTES, check_launch
 from labkit.ptx.observers.findings import Finding, Site, Watched
+from labkit.ptx.observers.races import Races
 from labkit.ptx.observers.tracing import Causes
 from labkit.ptx.observers.uninitialised import Uninitialised
 from labkit.ptx.program import Program
@@ -17,6 +18,7 @@ __all__ = [
     "Instruction",
     "Module",
     "Program",
+    "Races",
     "Site",
     "Uninitialised",
     "Variable",

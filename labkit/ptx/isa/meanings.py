@@ -85,6 +85,25 @@ def overwrites(atomic: Instruction) -> bool:
     return "exch" in atomic.modifiers
 
 
+def is_idempotent(atomic: Instruction) -> bool:
+    """Whether making it a second time changes nothing."""
+    return not {"min", "max", "and", "or", "cas"}.isdisjoint(atomic.modifiers)
+
+
+def is_atomic_access(access: Instruction) -> bool:
+    """Whether a load or a store is one of an atomic variable: relaxed, acquire or release."""
+    return access.does(Effect.ORDERED) and "volatile" not in access.modifiers
+
+
+def is_uncached(access: Instruction) -> bool:
+    """Whether a load or a store goes past a multiprocessor's own cache."""
+    return not {"volatile", "cg", "cv", "wt"}.isdisjoint(access.modifiers)
+
+
+def compares(instruction: Instruction) -> bool:
+    return instruction.does(Effect.COMPARE) or instruction.opcode == "match"
+
+
 def expected_by(atomic: Instruction) -> Operand | None:
     """The value that a compare-and-swap hopes to find."""
     return atomic.sources[1] if "cas" in atomic.modifiers else None
@@ -119,6 +138,11 @@ def bytes_of(operand: Operand, size: int) -> list[Byte | None]:
 
 def size_of(register: Register) -> int:
     return max(register.bits // 8, 1)
+
+
+def size_moved(access: Instruction) -> int:
+    """The bytes that each thread loads, stores or updates."""
+    return TYPE_BITS[access.types[0]] // 8 * vector_length(access)
 
 
 def vector_length(instruction: Instruction) -> int:

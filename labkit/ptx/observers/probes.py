@@ -10,9 +10,12 @@ from labkit.ptx.codegen.context import Registers
 from labkit.ptx.codegen.instructions import lower_instruction
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.builder import Unit
-from labkit.ptx.llvm.values import I32, VOID, Value
+from labkit.ptx.llvm.values import I32, LANES, VOID, Value
+from labkit.ptx.passes.fusion import literal_registers
 from labkit.ptx.passes.link import Routine
+from labkit.ptx.passes.recursion import callee_of
 from labkit.ptx.syntax.tree import Address, Group, Instruction, Register
 
 Emit = Callable[[Operation], None]
@@ -37,11 +40,20 @@ def probe(at: Instruction, emit: Emit, reads: Iterable[Register] | None = None) 
     return Probe("probe", (), operands, None, at.text, at.line, at.location, emit=emit)
 
 
+def touches_memory(instruction: Instruction) -> bool:
+    """Whether it loads or stores where a kernel can write."""
+    accesses = instruction.does(Effect.LOAD, Effect.STORE, Effect.ATOMIC)
+    is_copy = instruction.does(Effect.TRANSFER)
+    return accesses and not is_copy and instruction.space not in ("param", "const")
+
+
 class Plan:
     """What one kind of observer adds to one kernel."""
 
     def __init__(self, routine: Routine) -> None:
-        self.body = routine.body
+        self.body, self.literals = routine.body, literal_registers(routine.body)
+        located = (i for i in self.body if i.location)
+        self.heading = next(located, self.body[0] if self.body else Instruction("probe"))
         self.start: list[Instruction] = []
         self.before: dict[Instruction, list[Instruction]] = defaultdict(list)
         self.after: dict[Instruction, list[Instruction]] = defaultdict(list)
@@ -51,6 +63,22 @@ class Plan:
     def define(unit: Unit) -> None:
         """Write the functions that the probes call. They are the same for every kernel."""
         raise NotImplementedError
+
+    def on_malloc(self, i: Instruction, emit: Callable[[Operation, Value, Value], None]) -> None:
+        """If this is a call of malloc, `emit` gets pointers to the lanes' addresses and sizes."""
+        if callee_of(i) != "malloc" or not i.writes():
+            return
+        result, _, size = i.operands
+
+        def sizes(op: Operation) -> Value:
+            return op.context.scratch(16 * LANES)
+
+        def allocated(op: Operation) -> None:
+            op.context.address_buffer.store(op.read(result, 64))
+            emit(op, op.context.address_buffer, sizes(op))
+
+        self.before[i].append(probe(i, lambda op: sizes(op).store(op.read(size, 64))))
+        self.after[i].append(probe(i, allocated, i.writes()))
 
 
 def instrument(routine: Routine, plans: list[Plan]) -> Routine:

@@ -10,7 +10,15 @@ import numpy as np
 from labkit.ptx.codegen import access
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import Byte, byte_flow, bytes_of, extended, size_of, vector_length
+from labkit.ptx.isa.meanings import (
+    Byte,
+    byte_flow,
+    bytes_of,
+    extended,
+    size_moved,
+    size_of,
+    vector_length,
+)
 from labkit.ptx.llvm.values import I16, LANES, POINTER, Value, integer
 from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES, STAGE, Engine, Move, State
 from labkit.ptx.observers.probes import (
@@ -23,9 +31,9 @@ from labkit.ptx.observers.probes import (
     lanes_running,
     probe,
     replay,
+    touches_memory,
 )
 from labkit.ptx.passes.flow import build_blocks
-from labkit.ptx.passes.fusion import literal_registers
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import Liveness, Numbering, registers_derived_from
 from labkit.ptx.runtime.layout import Record
@@ -45,13 +53,6 @@ _KEEP_BYTES_APART = (
 )
 
 
-def touches_memory(instruction: Instruction) -> bool:
-    """Whether it loads or stores where a kernel can write."""
-    accesses = instruction.does(Effect.LOAD, Effect.STORE, Effect.ATOMIC)
-    is_copy = instruction.does(Effect.TRANSFER)
-    return accesses and not is_copy and instruction.space not in ("param", "const")
-
-
 class Flow(Plan):
     """Steps wait in line, and a later probe runs all that are waiting.
 
@@ -63,7 +64,6 @@ class Flow(Plan):
 
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
-        self.literals = literal_registers(self.body)
         self.tracked: set[Register] = set()
         self.slot_count, self.mask_count = _STAGED + STAGE, 2
         self._steps: list[tuple[int, ...]] = [(Move.END, 0, 0, 0, 0)]
@@ -351,15 +351,12 @@ class Flow(Plan):
         """Slots whose marks go to memory with whatever an instruction stores."""
         return []
 
-    def size(self, i: Instruction) -> int:
-        return TYPE_BITS[i.types[0]] // 8 * vector_length(i)
-
     def _addresses(self, op: Operation, i: Instruction) -> Value:
         return in_memory(op, access.locate(op, address_in(i), i.space))
 
     def fetch(self, i: Instruction) -> list[int]:
         """The slots that will hold the marks of each byte that a plain access reads."""
-        steps, size, site = self.take_waiting(), self.size(i), self.site(i)
+        steps, size, site = self.take_waiting(), size_moved(i), self.site(i)
 
         def emit(op: Operation) -> None:
             lanes, addresses = lanes_running(op, i), self._addresses(op, i)

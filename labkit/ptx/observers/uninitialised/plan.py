@@ -6,13 +6,12 @@ from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.meanings import absorbing_value, overwrites
 from labkit.ptx.llvm.builder import Unit
-from labkit.ptx.llvm.values import LANES, Value
+from labkit.ptx.llvm.values import Value
 from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES, Move
-from labkit.ptx.observers.marks.flow import Flow, touches_memory
-from labkit.ptx.observers.probes import probe
+from labkit.ptx.observers.marks.flow import Flow
+from labkit.ptx.observers.probes import probe, touches_memory
 from labkit.ptx.observers.uninitialised.origins import ORIGINATE, USE, UnsetEngine
 from labkit.ptx.passes.link import Routine
-from labkit.ptx.passes.recursion import callee_of
 from labkit.ptx.syntax.tree import TYPE_BITS, Address, Instruction, Operand, Register
 
 _REACH_MEMORY = (Effect.LOAD, Effect.STORE, Effect.ATOMIC, Effect.TRANSFER)
@@ -34,8 +33,6 @@ class UnsetValues(Flow):
         super().__init__(routine)
         self.sites: list[tuple[Instruction, Role]] = []
         self._numbers: dict[object, int] = {}
-        located = (i for i in self.body if i.location)
-        self.heading = next(located, self.body[0] if self.body else Instruction("probe"))
         self.track(self._is_origin, self.unset)
         self.start.append(probe(self.heading, lambda op: self.call(op, "begin", 0), reads=()))
         self._mark_unset_registers()
@@ -82,8 +79,7 @@ class UnsetValues(Flow):
         for lanes, marks in settlers:
             for slot in self.slots_of(*i.writes()):
                 self.step(Move.MEET, slot, marks, lanes)
-        if callee_of(i) == "malloc" and i.writes():
-            self._allocate(i)
+        self.on_malloc(i, lambda op, *tables: self.call(op, "allocated", 0, op.mask, *tables))
 
     def _use(self, i: Instruction, role: Role, slots: list[int], mask: int) -> None:
         for slot in slots:
@@ -117,17 +113,3 @@ class UnsetValues(Flow):
         new = self.join(self.spare(), [*self.slots_of(*i.sources[1:]), *old * merges])
         self.give_all(i, old)
         self.put(i, [[new]] * len(old), merges)
-
-    def _allocate(self, call: Instruction) -> None:
-        result, _, size = call.operands
-
-        def note_sizes(op: Operation) -> None:
-            op.context.scratch(16 * LANES).store(op.read(size, 64))
-
-        def emit(op: Operation) -> None:
-            addresses, sizes = op.context.address_buffer, op.context.scratch(16 * LANES)
-            addresses.store(op.read(result, 64))
-            self.call(op, "allocated", 0, op.mask, addresses, sizes)
-
-        self.before[call].append(probe(call, note_sizes))
-        self.after[call].append(probe(call, emit, call.writes()))
