@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,17 @@ from labkit.ptx.llvm.target import choose
 from labkit.ptx.observers.observer import Observer, Scene, run_observed
 from labkit.ptx.observers.probes import Plan, instrument
 from labkit.ptx.passes.link import Routine, link
+from labkit.ptx.passes.overflow import check_indices
+from labkit.ptx.runtime import faults
 from labkit.ptx.runtime.executable import Executable, load_runtime
 from labkit.ptx.runtime.image import Image
 from labkit.ptx.runtime.launch import Launch
 from labkit.ptx.runtime.memory import Argument
+from labkit.ptx.runtime.standby import Standby
 from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Module
+
+_STANDBYS = 8  # for so many shapes of block
 
 
 class Program:
@@ -42,7 +46,8 @@ class Program:
         self.function, self._label = module.entries[name], label or name
         self._sources = Sources(module, sources or {})
         self._target = target
-        self._executables: dict[tuple[bool, tuple[type[Plan], ...]], Executable] = {}
+        self._executables: dict[tuple[bool, bool, tuple[type[Plan], ...]], Executable] = {}
+        self._standbys: dict[tuple[tuple[int, ...], int], Standby] = {}
         self._plans: dict[type[Plan], Plan] = {}
 
     @cached_property
@@ -62,18 +67,22 @@ class Program:
         with self._sources.refusing_by_line():
             return compile_kernel(routine, self._image.addresses, choose(self._target), whole_rows)
 
-    def _executable(self, whole_rows: bool, kinds: tuple[type[Plan], ...] = ()) -> Executable:
-        if (whole_rows, kinds) not in self._executables:
+    def _executable(
+        self, whole_rows: bool, sample: bool = False, kinds: tuple[type[Plan], ...] = ()
+    ) -> Executable:
+        if (key := (whole_rows, sample, kinds)) not in self._executables:
             routine = self._image.routine
             try:
+                if sample:
+                    routine = check_indices(routine)
                 if kinds:
                     routine = instrument(routine, [self._plan(kind) for kind in kinds])
-                self._executables[whole_rows, kinds] = self._compile(routine, whole_rows)
+                self._executables[key] = self._compile(routine, whole_rows)
             except Exception:
                 if kinds:  # plans expect valid PTX, and the plain lowering says what is wrong
                     self._executable(whole_rows)
                 raise
-        return self._executables[whole_rows, kinds]
+        return self._executables[key]
 
     def _plan(self, kind: type[Plan]) -> Plan:
         if kind not in self._plans:
@@ -90,18 +99,51 @@ class Program:
         *,
         observers: Sequence[Observer] = (),
         unwritten: Sequence[np.ndarray] = (),
-        events: object = None,
-        **options: Any,
+        seed: int | None = None,
+        names: Sequence[str] | None = None,
+        workers: int | None = None,
+        strided: bool = False,
+        reachable: Sequence[np.ndarray] = (),
+        max_steps: int | None = None,
+        sample: bool = False,
     ) -> None:
         """Run to the end. `Launch` describes the arguments and the other options.
 
         `unwritten` tells the observers which of the arguments hold nothing yet.
         """
-        check_launch(self.function, grid, block, shared)
-        launch = Launch(self._image, grid, block, args, shared, **options)
+        is_plain = seed is None and not (observers or reachable or sample)
+        standby = self._standbys.pop((block, shared), None) if is_plain else None
+        if not standby or grid != standby.grid:
+            check_launch(self.function, grid, block, shared)
+        if standby and standby.run(grid, args, strided, max_steps, workers):
+            if not standby.resident.worker.fault:
+                self._standbys[block, shared] = standby
+                return None
+            bound = Launch(self._image, grid, block, args, shared, names=names, strided=strided)
+            standby.resident.memory = bound.memory  # it can name what the kernel was given
+            raise faults.describe([standby.resident], self._sources, self._label)
+        launch = Launch(
+            self._image,
+            grid,
+            block,
+            args,
+            shared,
+            seed=seed,
+            names=names,
+            workers=workers,
+            strided=strided,
+            reachable=reachable,
+            max_steps=max_steps,
+            sample=sample,
+        )
         kinds = tuple(dict.fromkeys(observer.plan for observer in observers))
-        executable = self._executable(launch.whole_rows, kinds)
-        if not observers:
-            return launch.run(executable, self._sources, self._label)
-        scene = Scene(launch, executable, self._sources, self._label, args, unwritten)
-        return run_observed(scene, observers, self._plans)
+        executable = self._executable(launch.whole_rows, sample, kinds)
+        if observers:
+            scene = Scene(launch, executable, self._sources, self._label, args, unwritten)
+            return run_observed(scene, observers, self._plans)
+        launch.run(executable, self._sources, self._label)
+        if is_plain and (standby := Standby.after(launch)):
+            if len(self._standbys) >= _STANDBYS:
+                self._standbys.clear()
+            self._standbys[block, shared] = standby
+        return None

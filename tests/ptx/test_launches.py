@@ -122,6 +122,27 @@ def test_a_launch_lets_go_of_its_arrays():
         gc.enable()
 
 
+def test_a_second_launch_sees_its_own_grid_arguments_and_faults():
+    kernel = lk.Kernel(
+        "__global__ void k(float* x, float* y, int i) { y[blockIdx.x] = y - x + i; }"
+    )
+    x, y = np.zeros(8, np.float32), np.zeros(4, np.float32)
+
+    def launch(grid, *args):
+        kernel.launch(grid, 1, args, device="cpu")
+
+    launch(1, x, y, 0)
+    launch(2, x[:2], x[4:], 1)
+    assert x.tolist() == [0, 0, 0, 0, 5, 5, 0, 0]
+    launch(1, y, x, 0)
+    with pytest.raises(lk.KernelFault, match="element 4 of y, which has 4 elements"):
+        launch(5, x, y, 0)
+    launch(4, x, y, 0)
+    y.flags.writeable = False
+    with pytest.raises(lk.KernelFault, match="y, which is read-only"):
+        launch(4, x, y, 0)
+
+
 def test_damaged_machine_code_in_the_cache_is_built_again(tmp_path, monkeypatch):
     monkeypatch.setenv("LABKIT_CACHE", str(tmp_path))
     assert lk.elementwise("x + 17")(1, device="cpu") == 18

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+_word_at, _HEAD = ctypes.c_size_t.from_address, object.__basicsize__
+
 
 def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
+    """As NumPy's PyArray_DATA reads it. Every way that Python offers is several times slower."""
+    return _word_at(id(array) + _HEAD).value
 
 
 class View(NamedTuple):
@@ -55,6 +59,7 @@ class Buffer:
     views: Sequence[View] = ()
     offset: int = 0
     stride: int = 0  # between the threads' copies of local memory
+    is_folded: bool = False  # all its accesses go to its first pages
 
     @cached_property
     def array(self) -> np.ndarray | None:
@@ -90,7 +95,7 @@ class Buffer:
         return f"byte {offset - first} of {name}" if rest else f"element {index} of {name}"
 
 
-def _owner(array: object) -> object:
+def owner_of(array: object) -> object:
     """The object that the memory under an array belongs to."""
     while (
         base := array.obj if type(array) is memoryview else getattr(array, "base", None)
@@ -109,22 +114,20 @@ def gather(arrays: Sequence[tuple[str, np.ndarray]]) -> list[list[Buffer]]:
         first = address_of(array)
         low, high = (first, first + array.nbytes) if array.flags.forc else byte_bounds(array)
         placed.append((low, number, high, first))
-    allocations: dict[int, list[Buffer]] = {}
+    allocations: dict[int, list[Buffer]] = {id(owner_of(array)): [] for _, array in arrays}
     end = -1
     for low, number, high, first in sorted(placed):
         name, array = arrays[number]
         if low >= end:
             buffer, views = Buffer(name, 0, low, low, writable=False), []
-            allocations.setdefault(id(_owner(array)), []).append(buffer)
+            allocations[id(owner_of(array))].append(buffer)
         end = max(end, high)
         views.append(View(name, array, first - buffer.start))
         buffer.size, buffer.views = end - buffer.start, views
         buffer.writable |= array.flags.writeable
-    return list(allocations.values())
+    return list(filter(None, allocations.values()))
 
 
-def origin_of(allocation: list[Buffer]) -> int:
+def origin_of(owner: object, lowest: int) -> int:
     """The host address that stands for the start of an allocation, which a GPU aligns."""
-    owner = _owner(allocation[0].views[0].array)
-    lowest = allocation[0].start
     return (min(address_of(owner), lowest) if isinstance(owner, np.ndarray) else lowest) & -16

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from labkit.errors import EndlessKernel, KernelFault
+from labkit.errors import EndlessKernel, ExecutorLimit, IndexOverflow, KernelFault
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.misuses import Misuse
 from labkit.ptx.passes.recursion import STACK
@@ -25,6 +25,10 @@ _EXPLANATIONS = {
     ),
     Fault.REPEATS: f"is in a loop that never ends: its controlling values repeat. {_CHECK_LOOP}",
 }
+_ERRORS = {
+    **dict.fromkeys((Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS), EndlessKernel),
+    Fault.OVERFLOW: IndexOverflow,
+}
 _WAITS_SHOWN = 8
 
 
@@ -37,10 +41,14 @@ def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseExcep
     fault, thread, site = Fault(worker.fault), worker.fault_thread, worker.fault_site
     if fault in (Fault.NONE, Fault.DEADLOCK, Fault.MISSED):
         return _deadlock(stopped[:1] if fault else stopped, sources, label)
+    if fault in (Fault.OVERDUE, Fault.OVERDUE_ROUNDS) and not worker.max_turns:
+        return ExecutorLimit(f"{label} has so few blocks that even one takes too long on the CPU.")
     if fault == Fault.OVERDUE_ROUNDS:
         site, (thread, *_) = next(iter(_waits(resident).items()))
     if fault in (Fault.READ, Fault.WRITE):
         explanation = _bad_access(worker, resident.memory)
+    elif fault == Fault.OVERFLOW:
+        explanation = _wrapped(worker)
     elif fault == Fault.MISUSE:
         explanation = Misuse(worker.fault_size).text
     elif fault in (Fault.OVERDUE, Fault.OVERDUE_ROUNDS):
@@ -51,11 +59,9 @@ def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseExcep
         )
     else:
         explanation = _EXPLANATIONS.get(fault, f"{resident.abort}.")
-    is_endless = fault in (Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS)
     text = f"{name_thread(worker, thread)} {explanation}"
-    return (EndlessKernel if is_endless else KernelFault)(
-        at_site(label, resident.executable.sites[site], sources, text)
-    )
+    error = _ERRORS.get(fault, KernelFault)
+    return error(at_site(label, resident.executable.sites[site], sources, text))
 
 
 def at_site(label: str, site: Instruction, sources: Sources, text: str) -> str:
@@ -115,6 +121,14 @@ def _kind_of_wait(site: Instruction) -> tuple[str, str]:
             "kind and mask, or finish."
         )
     return "in a loop that polls", "Another running thread must change what a loop polls."
+
+
+def _wrapped(worker: Worker) -> str:
+    index, lowest = (worker.fault_address + 2**63) % 2**64 - 2**63, -(2**31) * worker.fault_size
+    return (
+        f"computes an index in 32 bits, so {index:,} wraps to {(index - lowest) % 2**32 + lowest:,}"
+        ". Widen an operand to 64 bits before the arithmetic."
+    )
 
 
 def _bad_access(worker: Worker, memory: Memory) -> str:

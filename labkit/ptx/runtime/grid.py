@@ -107,7 +107,7 @@ def _enter_block(worker: Record, turn: Value) -> None:
             side = worker[f"nctaid_{axis}"].resize(64)
             worker[f"ctaid_{axis}"] = (rest % side).resize(32)
             rest //= side
-    worker["clock"] = worker["rounds"] = 0
+    worker["clock"] = worker["rounds"] = worker["outgrew_s32"] = worker["outgrew_u32"] = 0
     worker["steps_before_block"] = worker["steps"]
     spend(worker, worker["block_steps"])
     with code.when(worker["copies"].ne(0)):

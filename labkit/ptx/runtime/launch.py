@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import product
 
 import numpy as np
 
@@ -29,6 +30,8 @@ _CHUNKS_FOR_EACH_WORKER = 64
 _MULTIPROCESSORS = 148  # of a B200; each holds up to 32 blocks or 64 warps
 _DEFAULT_MAX_STEPS = 2**29
 _TURNS_ALLOWED, _TURNS_FOR_EACH_ELEMENT = 2**16, 4
+_SAMPLED_STEPS = 2**31  # some seconds
+_HUGE = 2**24  # bytes
 
 
 @lru_cache(maxsize=64)
@@ -39,12 +42,26 @@ def _thread_ids(block: tuple[int, ...]) -> tuple[np.ndarray, int]:
     return ids, address_of(ids)
 
 
+def is_large(image: Image, threads: int, size: int) -> bool:
+    """Whether several cores should share a launch, whose arguments have `size` bytes."""
+    is_much = threads >= _MANY_THREADS or (image.loops and size >= _MANY_BYTES)
+    return is_much and not image.is_serial
+
+
+def limit_steps(worker: Worker, max_steps: int | None, args: Sequence[Argument]) -> None:
+    elements = sum(x.size for x in args if isinstance(x, np.ndarray))
+    worker.max_steps = _DEFAULT_MAX_STEPS if max_steps is True else max_steps or 0
+    worker.max_turns = _TURNS_ALLOWED + _TURNS_FOR_EACH_ELEMENT * elements
+
+
 class Launch:
     """An argument is an array (a pointer), None (a null one), or the bytes of a value.
 
     With `strided`, a lone array keeps its alignment. `reachable` are further arrays whose host
     addresses the kernel may use. `max_steps` stops a kernel that never ends: it is True, or
     the warp instructions that a block may run before a loop of very many turns counts as endless.
+    With `sample`, only a few blocks run and their results mean nothing: that is enough for an
+    executable that checks its indices.
     """
 
     def __init__(
@@ -61,6 +78,7 @@ class Launch:
         strided: bool = False,
         reachable: Sequence[np.ndarray] = (),
         max_steps: int | None = None,
+        sample: bool = False,
     ) -> None:
         check_bytes("shared", image.static_shared + shared)
         self.image, self.grid, self.block = image, grid, block
@@ -70,10 +88,10 @@ class Launch:
         self.memory = memory = Memory(image, self.threads, shared)
         names = names or [f"argument {i + 1}" for i in range(len(args))]
         memory.bind(args, names, reachable, strided)
-        self._control, self._workers = Control(), workers
+        self.control, self._workers = Control(), workers
         self._thread_ids, thread_ids = _thread_ids(tuple(block))
         self._template = worker = Worker(
-            control=ctypes.addressof(self._control),
+            control=ctypes.addressof(self.control),
             parameters=memory.parameters_address,
             thread_ids=thread_ids,
             blocks=self.blocks,
@@ -86,15 +104,25 @@ class Launch:
         )
         worker.ntid_x, worker.ntid_y, worker.ntid_z = block
         worker.nctaid_x, worker.nctaid_y, worker.nctaid_z = grid
+        self.residents: list[Resident] = []
         if max_steps:
-            elements = sum(
-                buffer.size // (buffer.views[0].array.itemsize or 1)
-                for buffer in memory.arguments()
-            )
-            worker.max_steps = _DEFAULT_MAX_STEPS if max_steps is True else max_steps
-            worker.max_turns = _TURNS_ALLOWED + _TURNS_FOR_EACH_ELEMENT * elements
-        if seed is not None:
+            limit_steps(worker, max_steps, [*args, *reachable])
+        if sample:
+            self._sample()
+        elif seed is not None:
             self._shuffle(seed)
+
+    def _sample(self) -> None:
+        """The grid's corners, where indices are at their extremes, and two blocks in its middle."""
+        (x, y, _), worker = self.grid, self._template
+        corners = product(*((0, side - 1) for side in self.grid))
+        numbers = {i + x * (j + y * k) for i, j, k in corners}
+        numbers |= {self.blocks // 2, 3 * self.blocks // 4}
+        self.order_blocks(np.array(sorted(numbers), np.uint64))
+        for buffer in self.memory.arguments():
+            buffer.is_folded = buffer.size >= _HUGE
+            worker.largest_index = max(worker.largest_index, 2 * buffer.size)
+        worker.max_steps, worker.max_turns = _SAMPLED_STEPS // len(numbers), 0
 
     def _shuffle(self, seed: int) -> None:
         if self.blocks > MAX_SHUFFLED_BLOCKS:
@@ -124,10 +152,10 @@ class Launch:
         template.warp_bytes = executable.warp_bytes
         template.block_steps = executable.length * template.warp_count
         template.may_park = bool(image.is_serial and executable.run_warp and self.blocks > 1)
-        count = 1 if template.block_order or image.is_serial or prepare else self._cores_to_use()
+        count = 1 if template.block_order or prepare else self._cores_to_use()
         chunk = template.blocks // (count * _CHUNKS_FOR_EACH_WORKER)
         template.chunk = 1 if template.may_park else max(chunk, 1)
-        host, residents = Host(image.heap), []
+        host, residents = Host(image.heap), self.residents
 
         def admit() -> Resident:
             residents.append(Resident(template, executable, memory, host))
@@ -140,21 +168,20 @@ class Launch:
             if template.may_park
             else [admit() for _ in range(count)]
         )
-        run_workers(jobs, self._control, calls_back=bool(image.calls - {"__assertfail"}))
+        run_workers(jobs, self.control, calls_back=bool(image.calls - {"__assertfail"}))
         if host.printed:
             sys.stdout.write(host.printed)
         if stopped := [r for r in residents if r.worker.fault or r.worker.is_parked]:
             raise faults.describe(stopped, sources, label)
 
     def _cores_to_use(self) -> int:
-        is_large = self.blocks * self.threads >= _MANY_THREADS or (
-            self.image.loops and sum(b.size for b in self.memory.buffers.values()) >= _MANY_BYTES
-        )
-        return min(self._workers or cores(), self.blocks) if is_large else 1
+        size = sum(buffer.size for buffer in self.memory.arguments())
+        is_shared = is_large(self.image, self.blocks * self.threads, size)
+        return min(self._workers or cores(), self.blocks) if is_shared else 1
 
     def _take_turns(self, admit: Callable[[], Resident]) -> None:
         """Run the blocks one by one. When one waits for another, let more in, as a GPU has room."""
-        control, blocks = self._control, self._template.blocks
+        control, blocks = self.control, self._template.blocks
         room = _MULTIPROCESSORS * min(32, 64 // self._template.warp_count)
         residents, is_sorted = [admit()], not self._template.block_order
         while residents:

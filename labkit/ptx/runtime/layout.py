@@ -23,6 +23,7 @@ class Fault(IntEnum):
     REPEATS = 10
     OVERDUE = 11  # `fault_address` is the number of turns
     OVERDUE_ROUNDS = 12
+    OVERFLOW = 13  # `fault_address` is the index, and `fault_size` whether it was read as signed
 
 
 def _fields(type_: type, names: str) -> list[tuple[str, type]]:
@@ -33,12 +34,13 @@ class Region(ctypes.Structure):
     """One buffer or variable, and where a kernel's addresses for it begin."""
 
     _fields_ = (
-        *_fields(c_void_p, "host shadow"),  # shadow: when tracing, four bytes for each of its own
+        ("host", c_void_p),
         *_fields(c_uint64, "start readable writable"),
         # Local memory has a copy for each thread, `stride` apart. A warp cannot reach those with
         # one vector access, so there the two spans are 0. Elsewhere they repeat the sizes.
         *_fields(c_uint64, "stride read_span write_span"),
         ("permits", c_void_p),  # where only some bytes may be written: 1 for each of those
+        ("fold", c_uint64),  # a mask of the offset: a sampled launch touches little of a huge array
     )
 
 
@@ -53,14 +55,15 @@ class Worker(ctypes.Structure):
 
     _fields_ = (
         *_fields(c_void_p, "control run_block run_warp host_call parameters thread_ids regions"),
-        *_fields(c_void_p, "warps block_memory block_order log python_thread"),
+        *_fields(c_void_p, "warps block_memory block_order python_thread"),
         *_fields(c_void_p, "watch0 watch1 watch2 watch3 watch_async"),  # for observers
         ("copies", c_void_p),  # the block's queue of asynchronous copies
         *_fields(c_uint64, "blocks chunk first_argument last_slot warp_bytes block_bytes"),
         *_fields(c_uint64, "random block clock"),
         # Steps are warp instructions, roughly counted.
         *_fields(c_uint64, "steps steps_before_block block_steps next_listen rounds"),
-        *_fields(c_uint64, "max_steps max_turns"),
+        *_fields(c_uint64, "max_steps max_turns largest_index"),
+        *_fields(c_uint32, "outgrew_s32 outgrew_u32"),  # 1 + the first site where an index did
         *_fields(c_uint32, "threads warp_count dynamic_shared hears_signals"),
         *_fields(c_uint32, "ntid_x ntid_y ntid_z nctaid_x nctaid_y nctaid_z"),
         *_fields(c_uint32, "ctaid_x ctaid_y ctaid_z"),

@@ -8,17 +8,16 @@ import numpy as np
 
 from labkit.errors import ArgumentError
 from labkit.ptx.runtime.addresses import PARAMETER_SLOT, WINDOW, slot_of, start_of
-from labkit.ptx.runtime.buffers import Buffer, address_of, gather, origin_of
-from labkit.ptx.runtime.image import Image, initial_contents
+from labkit.ptx.runtime.buffers import Buffer, address_of, gather, origin_of, owner_of
+from labkit.ptx.runtime.image import Image
 from labkit.ptx.runtime.layout import Region
 from labkit.ptx.syntax.tree import Variable
-
-__all__ = ["ALIGNMENT", "Argument", "Memory", "initial_contents"]
 
 Argument = np.ndarray | bytes | None
 
 ALIGNMENT = 64
-_REGION = struct.Struct(f"{ctypes.sizeof(Region) // 8}Q")
+REGION = struct.Struct(f"{ctypes.sizeof(Region) // 8}Q")
+UNFOLDED, _FOLDED = 2**64 - 1, 2**20 - 1
 _NEAR = 4096  # bytes: a host address this close to an array is taken for an overrun of it
 _TABLE_SAMPLE = 256  # the words of an array that are looked at, to see if it is a table of pointers
 
@@ -86,7 +85,8 @@ class Memory:
             views = allocation[0].views
             # A lone array would be copied to a GPU, and so would start aligned.
             is_copied = not strided and len(allocation) == 1 and not any(v.offset for v in views)
-            origin = allocation[0].start if is_copied else origin_of(allocation)
+            lowest = allocation[0].start
+            origin = lowest if is_copied else origin_of(owner_of(views[0].array), lowest)
             shift = start_of(self.last_slot) - origin
             for buffer in allocation:
                 buffer.start += shift
@@ -105,14 +105,9 @@ class Memory:
         """
         words: list[int] = []
         for parameter, argument in zip(self.image.routine.params, args, strict=True):
-            if isinstance(argument, np.ndarray):
-                if parameter.name in self.image.parameters_stored:
-                    return True
-                if argument.itemsize < 8 or argument.dtype.kind not in "iuV":
-                    continue
-                argument = argument.flat[:_TABLE_SAMPLE].tobytes()[: 8 * _TABLE_SAMPLE]
-            if argument and len(argument) >= 8:
-                words += struct.unpack_from(f"{len(argument) // 8}Q", argument)
+            if isinstance(argument, np.ndarray) and parameter.name in self.image.parameters_stored:
+                return True
+            words += words_in(argument)
         hosts = [(b.host, b.host + b.size) for b in self.arguments() if b.host] if words else []
         return any(low <= word <= high for word in words if word >> 20 for low, high in hosts)
 
@@ -125,9 +120,10 @@ class Memory:
             readable, writable, permits = buffer.size, buffer.size * buffer.writable, 0
             if buffer.permits is not None:
                 writable, permits = 0, address_of(buffer.permits)
-            spans = (0, 0) if buffer.stride else (readable, writable)
-            fields = (host, 0, buffer.start, readable, writable, buffer.stride, *spans, permits)
-            _REGION.pack_into(table, number * _REGION.size, *fields)
+            spans = (0, 0) if buffer.stride or buffer.is_folded else (readable, writable)
+            fold = _FOLDED if buffer.is_folded else UNFOLDED
+            fields = (host, buffer.start, readable, writable, buffer.stride, *spans, permits, fold)
+            REGION.pack_into(table, number * REGION.size, *fields)
 
     def find(self, address: int) -> tuple[Buffer | None, int]:
         """The buffer that an address is in or seems meant for, and its offset from the start."""
@@ -150,6 +146,15 @@ class Memory:
             return memoryview(b"")
         whole = block_memory if buffer.array is None else buffer.array
         return whole[buffer.offset + thread * buffer.stride :][offset : buffer.size].data
+
+
+def words_in(argument: Argument) -> tuple[int, ...]:
+    """Those of its 64-bit words, or of its first few, that could be addresses."""
+    if isinstance(argument, np.ndarray):
+        if argument.itemsize < 8 or argument.dtype.kind not in "iuV":
+            return ()
+        argument = argument.flat[:_TABLE_SAMPLE].tobytes()[: 8 * _TABLE_SAMPLE]
+    return struct.unpack_from(f"{len(argument) // 8}Q", argument) if argument else ()
 
 
 def _describe(variable: Variable) -> str:

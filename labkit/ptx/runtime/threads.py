@@ -8,7 +8,7 @@ from functools import cache
 
 from labkit.ptx.runtime.layout import Control
 
-_running: dict[int, Control] = {}
+running: dict[int, Control] = {}
 
 
 def cores() -> int:
@@ -25,12 +25,12 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 def stop_all() -> None:
     """Stop every running launch, as Ctrl-C does. Only the main thread ever receives that."""
-    for control in list(_running.values()):
+    for control in list(running.values()):
         control.stop = 1
 
 
 def is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def run_workers(jobs: Sequence[Callable[[], None]], control: Control, calls_back: bool) -> None:
@@ -38,7 +38,7 @@ def run_workers(jobs: Sequence[Callable[[], None]], control: Control, calls_back
     # A Ctrl-C that arrives in a call back from machine code is lost.
     own, others = ([], jobs) if calls_back and is_main_thread() else (jobs[:1], jobs[1:])
     futures = []
-    _running[id(control)] = control
+    running[id(control)] = control
     try:
         for job in others:
             futures.append(_pool().submit(job))
@@ -56,4 +56,4 @@ def run_workers(jobs: Sequence[Callable[[], None]], control: Control, calls_back
         wait(futures)
         raise
     finally:
-        del _running[id(control)]
+        del running[id(control)]

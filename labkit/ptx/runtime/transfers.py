@@ -30,7 +30,7 @@ def checked_place(
     with code.when(~is_allowed.get() | (address & (size - 1)).ne(0), rarely=True):
         fault = Fault.WRITE if writes else Fault.READ
         fail(worker, fault, site=site, thread=thread, address=address, size=size)
-    return region, offset + region["stride"] * thread.resize(64)
+    return region, (offset & region["fold"]) + region["stride"] * thread.resize(64)
 
 
 def _define(unit: Unit, size: int, writes: bool) -> None:
@@ -49,7 +49,7 @@ def _define(unit: Unit, size: int, writes: bool) -> None:
     start, stride = first - offset, region["stride"]
     length = region["writable" if writes else "readable"]
     is_bad = (everyone - start > length - size) | (everyone & (size - 1)).ne(0)
-    with code.when((is_bad.ballot() & mask).eq(0) & (length >= size)):
+    with code.when((is_bad.ballot() & mask).eq(0) & (length >= size) & region["fold"].eq(-1)):
         origin = region["host"].offset(stride * first_thread.resize(64) - start)
         with code.when((everyone.ne(first).ballot() & mask).eq(0) & stride.eq(0) & (not writes)):
             data.store(origin.offset(first).load(type_).shuffle(list(range(size)) * LANES))

@@ -1,6 +1,6 @@
 """Barriers, traps and calls out of the module. Branches are lowered with their blocks."""
 
-from labkit.ptx.codegen.instructions import waiting  # noqa: F401  (registers its handlers)
+from labkit.ptx.codegen.instructions import overflow, waiting  # noqa: F401  (their handlers)
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.instructions.warp import check_missed, meet
 from labkit.ptx.codegen.operation import Operation
