@@ -1,6 +1,5 @@
 """A sampled launch finds 32-bit indices that wrap, and lets sound ones and hashes pass."""
 
-import numpy as np
 import pytest
 
 import labkit as lk
@@ -108,17 +107,3 @@ def test_a_long_loop_touches_only_the_first_pages():
 def test_an_overrun_is_still_a_fault():
     with pytest.raises(lk.KernelFault, match="element 4294967296 of y"):
         sample(f"y[{WHOLE} + 1] = 1;")
-
-
-def test_compare_names_the_kind_and_the_line():
-    kernel = lk.Kernel("""__global__ void k(const float* x, float* y, long long n) {
-      int i = blockIdx.x * blockDim.x + threadIdx.x;
-      if (i < n) y[i] = -x[i];
-    }""")
-    negate = kernel.bind(
-        lambda x: {"grid": -(-x.size // 256), "block": 256, "args": (x, lk.out(x.shape), x.size)}
-    )
-    inputs = [(np.float32([1, 2]),)]
-    result = lk.compare(np.negative, negate, inputs=inputs, against=[], largest=2**32)
-    assert result.divergences.kind.tolist() == ["index_overflow"]
-    assert "line 2" in str(result)

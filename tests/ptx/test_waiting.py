@@ -60,6 +60,12 @@ def test_a_block_waits_for_an_earlier_one_as_in_a_look_back_scan(seed):
     assert np.array_equal(got, np.repeat(np.cumsum(np.arange(300)), 64))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_block_that_sets_a_flag_and_ends_at_once_frees_its_waiter(seed):
+    body = "if (b == 0) atomicExch((int*)flags, 1); else while (!atomicAdd((int*)flags, 0));"
+    assert run(body + "out[b] = 1;", grid=2, block=1, seed=seed).all()
+
+
 def test_blocks_that_fit_on_a_gpu_together_can_meet_at_a_barrier_of_their_own():
     body = """if (t == 0) { flags[b + 1] = b; atomicAdd((int*)flags, 1); while (flags[0] < 40); }
               __syncthreads(); out[b * 64 + t] = flags[40 - b];"""

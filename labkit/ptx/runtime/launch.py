@@ -193,7 +193,7 @@ class Launch:
                 if worker.fault:
                     return
                 has_moved |= bool(worker.has_moved)
-                has_finished |= before != (worker.is_parked, worker.block)
+                has_finished |= not worker.is_parked or before != (worker.is_parked, worker.block)
                 if not is_sorted:  # a GPU starts blocks in order, and a look-back relies on it
                     self._order[control.next_block :].sort()
                     is_sorted = True
