@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from labkit.ptx.llvm.values import I32, I64, LANES, POINTER, Type, Value
 
-BARRIERS = 16
+BARRIERS = 24  # PTX's 16, and one for each warpgroup
 
 
 class Fault(IntEnum):

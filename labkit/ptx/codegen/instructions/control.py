@@ -29,14 +29,14 @@ def barrier(op: Operation) -> None:
         meet(op, op.read(op.operands(1)[0], 32))  # the lanes already run in step
         return
     warp, kind = op.context.warp, op.choice(("sync", "arrive", "vote"))
-    operands = list(op.instruction.operands)
+    operands, limit = list(op.instruction.operands), BARRIERS if op.flag("warpgroup") else 16
     if kind == "vote" and operands:
         warp["votes"] += (op.predicate(operands.pop()).ballot() & op.mask).intrinsic("ctpop")
     if len(operands) not in (1, 2):
         raise op.malformed("it takes a barrier's number and, if it likes, a count of threads")
     if not op.context.is_plain:
         number, *count = (op.read(x, 32).freeze().lane(op.first_lane()) for x in operands)
-        is_bad = (number >= BARRIERS) | (warp["sleeping"].ne(0) & warp["barrier"].ne(number))
+        is_bad = (number >= limit) | (warp["sleeping"].ne(0) & warp["barrier"].ne(number))
         op.fail_in(is_bad.select(op.mask, 0), Fault.BAD_BARRIER)
         warp["barrier"], warp["passes"] = number, kind == "arrive"
         warp["expected"] = count[0] if count else 0
