@@ -72,6 +72,7 @@ class Expected:
     # The answer when subnormal inputs are read as zero. Only a wrong result needs it worked out.
     if_flushed: Callable[[], np.ndarray] | None = None
     dtype_kinds: str = ""  # accept every dtype of these NumPy kinds, such as "iu" for an index
+    may_be_float32: bool = False  # in place of a half type; it is then rounded, and judged
     mismatch: Any = Kind.INACCURATE  # what a wrong element is called, when it is not a float
 
     @classmethod
@@ -129,6 +130,8 @@ class Expected:
         if type(got) is float and is_float(self.want.dtype):  # a Python float has no dtype
             got = round_to(got, self.want.dtype)
         got = np.asarray(got)
+        if self.may_be_float32 and got.dtype == np.float32 and self.want.itemsize == 2:
+            got = round_to(got, self.want.dtype)
         if whole := self._misfit(got):
             return Verdict(got, self.want, np.zeros(0, np.uint8), np.zeros(0), whole, self)
         if is_float(self.want.dtype):

@@ -64,19 +64,23 @@ def in_scipy(name: str, **defaults: Any) -> dict[str, Spelling]:
     }
 
 
-def by_differentiating(name: str, forward: Mapping[str, Spelling]) -> dict[str, Spelling]:
-    """The spellings of an op's gradient, in the libraries that can differentiate it."""
+def by_differentiating(
+    name: str, forward: Mapping[str, Spelling], count: int = 1
+) -> dict[str, Spelling]:
+    """How to spell the gradient in the first `count` arrays, in the libraries with one."""
 
-    def in_torch(torch: Any, dy: Any, x: Any, **params: Any) -> Any:
+    def in_torch(torch: Any, dy: Any, *args: Any, **params: Any) -> Any:
         function = find(forward.get("torch", name), "torch", torch)
         with torch.enable_grad():
-            x = x.detach().requires_grad_()
-            return torch.autograd.grad(function(x, **params), x, dy)[0]
+            varied = [x.detach().requires_grad_() for x in args[:count]]
+            found = torch.autograd.grad(function(*varied, *args[count:], **params), varied, dy)
+        return found if len(found) > 1 else found[0]
 
-    def in_jax(jax: Any, dy: Any, x: Any, **params: Any) -> Any:
+    def in_jax(jax: Any, dy: Any, *args: Any, **params: Any) -> Any:
         function = find(forward.get("jax", name), "jax", jax)
-        _, pull_back = jax.vjp(partial(function, **params), x)
-        return pull_back(dy)[0]
+        _, pull_back = jax.vjp(lambda *x: function(*x, *args[count:], **params), *args[:count])
+        found = pull_back(dy)
+        return found if len(found) > 1 else found[0]
 
     has_jax = forward.get("jax", name) is not None
     return {**NO_LIBRARY, "torch": in_torch, "jax": in_jax if has_jax else None}

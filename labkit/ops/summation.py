@@ -192,6 +192,21 @@ def relative_losses(form: Format, x: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return signed, positive
 
 
+def ties(values: np.ndarray, step: float) -> np.ndarray:
+    """As a column, how many of a row's values are alike to within `step`, and so round alike."""
+    places = np.arange(values.shape[-1])
+    steps = np.sort(np.rint(values.astype(np.float64) / step), axis=-1)
+    starts = np.where(np.diff(steps, prepend=np.nan) == 0, 0, places)
+    earlier = places - np.maximum.accumulate(starts, axis=-1)
+    counted = np.maximum(np.isfinite(steps).sum(axis=-1, keepdims=True), 1)
+    return 1 + 2 * earlier.sum(axis=-1, keepdims=True) / counted
+
+
+def stored_roundoff(form: Format) -> float:
+    """What it costs to keep a value in the dtype between two steps, and not in the accumulator."""
+    return form.unit_roundoff if form.bits < 32 else 0.0
+
+
 def any_order(
     form: Format, total: Any, error: Any, reach: tuple[Any, Any], nan: Any, plus: Any, minus: Any
 ) -> Answer:

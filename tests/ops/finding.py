@@ -35,6 +35,28 @@ def findings(name, function, dtype="float32", until=None, brief=False, **params)
     return found
 
 
+@lru_cache(maxsize=2)
+def _layer_cases(name, dtype, params, arrays, brief):
+    op = ops.get(name, dict(params)).for_candidate(eval(f"lambda {arrays}: None"))
+    return list(op.cases(dtype, brief=brief))
+
+
+def failures(name, arrays, function, dtype, brief=False, **params):
+    """Yield (family, output, kind, witness) for a function of the `arrays`, such as "x, w"."""
+    cases = _layer_cases(name, dtype, tuple(params.items()), arrays, brief)
+    for case in cases:
+        with np.errstate(all="ignore"):
+            results = function(*case.args, **params)
+        results = results if isinstance(results, tuple) else (results,)
+        for (output, expected), got in zip(case.outputs.items(), results, strict=True):
+            verdict = expected.judge(got)
+            assert not verdict.whole, (verdict.whole, output)
+            for kind in map(floats.Kind, np.unique(verdict.kind[verdict.kind > 0])):
+                at = np.unravel_index(np.argmax(verdict.kind == kind), verdict.kind.shape)
+                witness = f"{at} of {got.shape}: {verdict.got[at]}, not {verdict.want[at]}"
+                yield case.family, output, kind.label, witness
+
+
 def assert_caught(kind, name, function, dtype="float32", **params):
     assert kind in findings(name, function, dtype, until=kind, **params)
 

@@ -26,10 +26,14 @@ def absorbing(form: Format, length: int, rng: np.random.Generator) -> Rows:
     if length < LONG:
         return
     for terms in lopsided(form, length):
-        # Signs that alternate among the large and among the small leave the mean at zero.
-        turns = np.where(terms == 1, np.cumsum(terms == 1), np.cumsum(terms < 1))
-        yield "small squares after large ones", (-1) ** turns * np.sqrt(terms)
+        yield "small squares after large ones", with_squares(terms)
         yield "small weights after large ones", np.log(terms / terms.sum())
+
+
+def with_squares(terms: np.ndarray) -> np.ndarray:
+    """Signs that alternate among the large and among the small leave the mean at zero."""
+    turns = np.where(terms == 1, np.cumsum(terms == 1), np.cumsum(terms < 1))
+    return (-1) ** turns * np.sqrt(terms)
 
 
 def lopsided(form: Format, length: int) -> Iterator[np.ndarray]:

@@ -27,12 +27,18 @@ def batches(
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """The family of each row, and a matrix of the rows. `many` adds batches of many or one."""
     for length in _BRIEF_LENGTHS if brief else sorted(LENGTHS + MORE_LENGTHS):
-        with np.errstate(all="ignore"):
-            families, rows = zip(*_of_length(form, length, rng, brief), strict=True)
-        yield list(families), floats.round_to(np.array(rows), form.dtype)
+        yield batch(form, length, rng, brief)
     if many and not brief:
         for shape in ((1, 1), (1, 17), (SHORT, 3), (257, 33)):
             yield ["ordinary"] * shape[0], values.ordinary(form, shape, rng)
+
+
+@np.errstate(all="ignore")
+def batch(
+    form: Format, length: int, rng: np.random.Generator, brief: bool = False
+) -> tuple[list[str], np.ndarray]:
+    families, rows = zip(*_of_length(form, length, rng, brief), strict=True)
+    return list(families), floats.round_to(np.array(rows), form.dtype)
 
 
 def later_batches(

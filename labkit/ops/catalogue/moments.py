@@ -1,4 +1,4 @@
-"""Variance, norms and normalisation.
+"""Variance and the norm of a vector.
 
 The budgets hold for the two-pass method and for Welford's, after Chan, Golub and LeVeque's analysis
 (1983). The one-pass E[x^2] - E[x]^2 is worse by a further factor of the condition number.
@@ -12,13 +12,12 @@ import numpy as np
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Format, Kind
 from labkit.ops.conventions import Convention, of_kind
+from labkit.ops.layers import NOT_FINITE
 from labkit.ops.rowwise import Rowwise
-from labkit.ops.spelling import NO_LIBRARY, numpy_and_cupy, over_any_axes, torch_reduction
+from labkit.ops.spelling import numpy_and_cupy, over_any_axes, torch_reduction
 from labkit.ops.summation import accurate, adds_exactly, finite_part, inexact_loss, mean_loss
 
 _ULPS = 4.0
-_EPS = 1e-5
-_NOT_FINITE = (np.inf, -np.inf, np.nan)
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def _var(form: Format, x: np.ndarray, correction: float) -> Answer:
     answer = Answer(
         moments.variance * scale,
         moments.variance_error * scale,
-        ((only_infinite, np.inf), *((moments.overflows, end) for end in _NOT_FINITE)),
+        ((only_infinite, np.inf), *((moments.overflows, end) for end in NOT_FINITE)),
         any_zero=True,
         undefined=count <= correction,
         bias=moments.excess * scale,
@@ -88,23 +87,6 @@ def _std(form: Format, x: np.ndarray, correction: float) -> Answer:
     value = np.sqrt(variance.value)
     slack, bias = (np.fmin(e / value, np.sqrt(e)) for e in (variance.slack, variance.bias))
     return replace(variance, value=value, slack=slack, bias=bias)
-
-
-def _layer_norm(form: Format, x: np.ndarray, eps: float) -> Answer:
-    moments = Moments.of(form, x)
-    spread = moments.variance + eps
-    value = moments.centred / np.sqrt(spread)
-    rounding = 8 * form.accumulator.unit_roundoff
-    larger = 1 / np.sqrt(1 - np.minimum(moments.variance_error / spread, 0.99)) - 1
-    smaller = 1 - 1 / np.sqrt(1 + (moments.variance_error + moments.excess) / spread)
-    # The second pass divides by a spread that includes the error of the first.
-    shift = np.minimum(moments.mean_error, moments.running_error + np.sqrt(spread))
-    shift = (shift + rounding * np.abs(x)) / np.sqrt(spread)
-    slack = shift * (1 + larger) + np.abs(value) * (larger + rounding)
-    # With eps = 0 a constant row is 0 / 0, or not, according to how its mean rounds.
-    undefined = moments.overflows | (spread <= form.accumulator.smallest_normal)
-    bias = -value * np.maximum(smaller - larger, 0)
-    return Answer(value, slack, any_zero=True, undefined=undefined, bias=bias)
 
 
 def _vector_norm(form: Format, x: np.ndarray, ord: float) -> Answer:
@@ -147,22 +129,8 @@ def _cupy_norm(cupy: Any, x: Any, ord: float = 2, **params: Any) -> Any:
     return over_any_axes(lambda _, rows: cupy.linalg.norm(rows, ord, axis=-1))(cupy, x, **params)
 
 
-def _torch_layer_norm(torch: Any, x: Any, axis: int = -1, eps: float = _EPS) -> Any:
-    rows = x.movedim(axis, -1)
-    return torch.nn.functional.layer_norm(rows, rows.shape[-1:], eps=eps).movedim(-1, axis)
-
-
-def _jax_layer_norm(jax: Any, x: Any, axis: int = -1, eps: float = _EPS) -> Any:
-    return jax.nn.standardize(x, axis=axis, epsilon=eps)
-
-
-# From PyTorch's note "Numerical accuracy", and the docstring of jax.nn.standardize.
+# From PyTorch's note "Numerical accuracy".
 _TORCH_OVERFLOW = Convention("lets intermediates overflow", ("torch",), of_kind(Kind.SPURIOUS_INF))
-_JAX_ONE_PASS = Convention(
-    "takes the variance in one pass",
-    ("jax",),
-    of_kind(Kind.INACCURATE, Kind.SPURIOUS_NAN, Kind.SPURIOUS_INF),
-)
 
 OPS = (
     _spread("var", _var),
@@ -177,13 +145,5 @@ OPS = (
         synonyms=("norm", "nrm2"),
         spellings={"torch": torch_reduction("vector_norm"), "cupy": _cupy_norm},
         conventions=(_TORCH_OVERFLOW,),
-    ),
-    Rowwise(
-        "layer_norm",
-        _layer_norm,
-        max_ulp=_ULPS,
-        defaults={"eps": _EPS},
-        spellings={**NO_LIBRARY, "torch": _torch_layer_norm, "jax": _jax_layer_norm},
-        conventions=(_JAX_ONE_PASS,),
     ),
 )

@@ -17,7 +17,7 @@ from labkit.ops.spelling import (
 from labkit.ops.summation import SCATTER, SHORT_ROW, finite_part, in_parts, loss
 
 _ULPS = 4.0
-_VANISHED = 800.0  # exp(-800) is zero in float64
+VANISHED = 800.0  # exp(-800) is zero in float64
 
 
 def _rescalings(weights: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ class Shifted:
         terms = finite_part(weights)
         adding = loss(form, terms, rescaled=True)[:, None] / (1 + rest)
         # A weight is as uncertain as its gap is large, and the sum has its share of that.
-        moved = 4 * np.vecdot(terms, np.fmin(-gaps, _VANISHED))[:, None] / (1 + rest)
+        moved = 4 * np.vecdot(terms, np.fmin(-gaps, VANISHED))[:, None] / (1 + rest)
         roundings = 8 + moved + _rescalings(terms)
         return cls(peak, gaps, weights, rest, adding + roundings * form.accumulator.unit_roundoff)
 
@@ -74,7 +74,7 @@ class Shifted:
 
     def relative_error(self, form: Format) -> np.ndarray:
         """Rounding a gap, and scaling it for exp2, each move its exponential by gap * roundoff."""
-        moved = 4 * form.accumulator.unit_roundoff * np.fmin(-self.gaps, _VANISHED)
+        moved = 4 * form.accumulator.unit_roundoff * np.fmin(-self.gaps, VANISHED)
         return self.sum_error + moved
 
 
@@ -161,7 +161,7 @@ def _softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
 def _log_softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
     rows = Shifted.of(form, x)
     y = rows.unless_infinite(rows.weights / (1 + rows.rest))
-    stored = 4 * form.unit_roundoff * (1 + np.fmin(np.log1p(rows.rest) - rows.gaps, _VANISHED))
+    stored = 4 * form.unit_roundoff * (1 + np.fmin(np.log1p(rows.rest) - rows.gaps, VANISHED))
     total, summing = dy.sum(axis=-1, keepdims=True), loss(form, finite_part(dy))[:, None]
     slack = y * (summing + np.abs(total) * np.expm1(rows.relative_error(form) + stored))
     return _backward_answer(form, dy - y * total, slack, np.abs(total), dy, x)
