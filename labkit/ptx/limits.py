@@ -9,9 +9,12 @@ MAX_SOURCE_BYTES = 8 * 2**20
 MAX_INSTRUCTIONS = 100_000  # in one kernel, with its device functions inlined
 MAX_CALL_DEPTH = 100  # of different functions; recursion is limited by its stack
 MAX_THREADS = 1024
+NAMED_BARRIERS = 16
+WARPGROUP = 128  # threads
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_SHUFFLED_BLOCKS = 2**24
+MAX_COPIES = 2**17  # asynchronous ones that a block has not waited for
 MAX_STATIC_SHARED = 48 * 2**10
 MAX_BYTES = {
     "shared": 227 * 2**10,  # a block

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from labkit.ptx.codegen.formats import F32
 from labkit.ptx.llvm.builder import outlined, outlined_without
-from labkit.ptx.llvm.values import I32, LANES, VOID, Value, concatenate
+from labkit.ptx.llvm.values import I32, VOID, Value, concatenate
 
 TO_INTEGER = {"rni": "nearbyint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _LLVM_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
@@ -71,7 +71,7 @@ def _with_embedded_mode(name: str, mode: str, numbers: tuple[Value, ...]) -> Val
             *(number.shuffle(list(range(start, start + width))) for number in numbers),
             code.constant(I32, _AVX512_MODES[mode]),
         )
-        for start in range(0, LANES, width)
+        for start in range(0, type_.lanes, width)
     ]
     return concatenate(parts)
 

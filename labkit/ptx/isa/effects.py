@@ -97,7 +97,8 @@ _TABLE = {
     "cp": _E.TRANSFER | _E.ASYNCHRONOUS,
     "cp.reduce": _E.TRANSFER | _E.ASYNCHRONOUS | _E.ATOMIC,
     "cp.async.commit_group cp.async.bulk.commit_group": _NONE,
-    "cp.async.wait_group cp.async.wait_all cp.async.bulk.wait_group": _E.WAIT,
+    "cp.async.wait_group cp.async.wait_all": _E.WAIT,
+    "cp.async.bulk.wait_group cp.async.bulk.wait_all": _E.WAIT,
     "cp.async.mbarrier": _E.MBARRIER | _E.RELEASE,
     "tensormap.replace": _NONE,
     "tensormap.cp_fenceproxy": _E.TRANSFER | _E.COLLECTIVE | _E.FENCE,
@@ -147,6 +148,7 @@ _BY_MODIFIER = {
     "cc": _E.CARRY_OUT,
     "approx": _E.APPROXIMATE,
     "full": _E.APPROXIMATE,
+    "modelled": _E.APPROXIMATE,  # passes/hardware.py adds it
     "volatile": _E.ORDERED,
     "relaxed": _E.ORDERED,
     "acquire": _E.ORDERED | _E.ACQUIRE,

@@ -43,3 +43,8 @@ class Misuse(IntEnum):
         "starts a misaligned tensor copy. The box must start at a multiple of 16 bytes in global "
         "memory, and of 128 in shared.",
     )
+    TOO_MANY_COPIES = (
+        6,
+        "starts an asynchronous copy, and its block has more in flight than shared memory has "
+        "words. Wait for the earlier ones.",
+    )

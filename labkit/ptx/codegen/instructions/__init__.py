@@ -8,8 +8,12 @@ from labkit.ptx.codegen.instructions import (  # noqa: F401  (importing register
     compare,
     control,
     convert,
+    copies,
+    fragments,
     integers,
+    mbarriers,
     memory,
+    products,
     video,
     warp,
 )

@@ -54,7 +54,7 @@ def atomic(op: Operation) -> None:
             memory = region["host"].offset(offset + index * bits // 8)
             old = memory.load(integer(bits))
             given = [column[index](lane) for column in columns]
-            memory.store(_updated(name, type_, old, given, is_global=~is_narrow(place)))
+            memory.store(updated(name, type_, old, given, is_global=~is_narrow(place)))
             context.data_buffer.offset(lane * size + index * bits // 8).store(old)
     if has_result:
         olds = access.deinterleave(context.data_buffer.load(integer(bits).vector(count * LANES)))
@@ -69,7 +69,7 @@ def _in_memory(vector: Value) -> Callable[[Value], Value]:
     return lambda lane: slot.offset(lane * (vector.bits // 8)).load(vector.type.vector(0))
 
 
-def _updated(name: str, type_: str, old: Value, given: list[Value], is_global: Value) -> Value:
+def updated(name: str, type_: str, old: Value, given: list[Value], is_global: Value) -> Value:
     if type_ not in FLOAT_TYPES:
         is_signed_order = name in ("min", "max") and type_[0] == "s"
         return _ON_INTEGERS[name](old, *given, *[True] * is_signed_order)

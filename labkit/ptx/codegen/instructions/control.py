@@ -4,6 +4,7 @@ from labkit.ptx.codegen.instructions import overflow, waiting  # noqa: F401  (th
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.instructions.warp import check_missed, meet
 from labkit.ptx.codegen.operation import Operation
+from labkit.ptx.limits import NAMED_BARRIERS
 from labkit.ptx.llvm.values import I32, LANES, Value
 from labkit.ptx.runtime.host_calls import SIGNATURES
 from labkit.ptx.runtime.layout import BARRIERS, Fault
@@ -29,7 +30,10 @@ def barrier(op: Operation) -> None:
         meet(op, op.read(op.operands(1)[0], 32))  # the lanes already run in step
         return
     warp, kind = op.context.warp, op.choice(("sync", "arrive", "vote"))
-    operands, limit = list(op.instruction.operands), BARRIERS if op.flag("warpgroup") else 16
+    operands, limit = (
+        list(op.instruction.operands),
+        BARRIERS if op.flag("warpgroup") else NAMED_BARRIERS,
+    )
     if kind == "vote" and operands:
         warp["votes"] += (op.predicate(operands.pop()).ballot() & op.mask).intrinsic("ctpop")
     if len(operands) not in (1, 2):

@@ -3,7 +3,7 @@
 from labkit.ptx.codegen import access
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
-from labkit.ptx.llvm.values import I16, I32, LANES, Value, concatenate, integer
+from labkit.ptx.llvm.values import Value, integer
 from labkit.ptx.runtime.addresses import (
     NARROW_SHIFT,
     NARROW_SLOTS,
@@ -105,35 +105,8 @@ def store(op: Operation) -> None:
     access.store(op, access.locate(op, address, space), data, op.mask)
 
 
-@instruction("ldmatrix", "stmatrix")
-def move_matrices(op: Operation) -> None:
-    """Triton changes a tensor's layout with these. Lane 8m + r addresses row r of matrix m."""
-    op.ignore(("sync", "aligned"))
-    op.choice(("m8n8",))
-    op.choice(("b16",))
-    count, transposes = int(op.choice(("x1", "x2", "x4"))[1]), op.flag("trans")
-    registers, address = op.operands(2)[:: 1 if op.opcode == "ldmatrix" else -1]
-    items = elements(op, registers, count)
-    place = access.locate(op, address, op.option(("shared", "shared::cta")))
-    rows = op.mask & (2 ** (8 * count) - 1)
-    # Where in the rows each element of each register lies. A lane holds two neighbours.
-    order = [
-        64 * matrix + (8 * (i % 8) + i // 8 if transposes else i)
-        for matrix in range(4)
-        for i in range(64)
-    ]
-    if op.opcode == "ldmatrix":
-        data = access.load(op, place, 16, 8, rows)
-        for matrix, item in enumerate(items):
-            op.write(item, data.shuffle(order[64 * matrix :][:64]).bitcast(I32.vector()))
-    else:
-        words = [op.read(item, 32) for item in items] * (4 // count)
-        data = concatenate(words).bitcast(I16.vector(8 * LANES))
-        access.store(op, place, data.shuffle(order), rows)
-
-
 @instruction("membar", "fence", "griddepcontrol", "nanosleep", "pmevent")
-@instruction("prefetch", "prefetchu", "applypriority")
+@instruction("prefetch", "prefetchu", "applypriority", "setmaxnreg")
 def hint(op: Operation) -> None:
     op.ignore(op.instruction.modifiers)
 

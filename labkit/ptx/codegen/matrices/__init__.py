@@ -1,0 +1,1 @@
+"""The machine code of matrix products. Kernels call it, since in line it would compile slowly."""

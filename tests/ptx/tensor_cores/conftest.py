@@ -1,0 +1,1 @@
+from tests.ptx.conformance.conftest import needs_sm  # noqa: F401

@@ -1,0 +1,120 @@
+"""Each card's bits: against results recorded on real cards, and against the rules beyond those."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from labkit.floats import assert_same_bits
+
+from . import rules
+from .forms import FORMS, Form
+
+pytestmark = pytest.mark.xdist_group("tensor cores")
+
+CARDS = {"A100": 80, "A2": 86, "Ada": 89, "L40S": 89, "H100": 90, "H200": 90, "B200": 100}
+RECORDED = [
+    (card, type_)
+    for card, sm in CARDS.items()
+    for type_ in ("f16", "bf16", "tf32", *["e4m3", "e5m2"] * (sm >= 89))
+]
+NARROW = [form for form in FORMS if form.types[0] in ("f16", "f32")]
+LATER = [
+    *(Form(f"m16n8k16.{types}", 90) for types in ("f32.f16.f16", "f16.f16.f16", "f32.bf16.bf16")),
+    *(Form("m16n8k8.f32.tf32.tf32", 100), Form("m16n8k32.f32.e4m3.e4m3", 100)),
+    Form("m16n8k32.f16.e5m2.e5m2", 90),
+]
+
+
+def named(forms):
+    return pytest.mark.parametrize("form", forms, ids=lambda form: form.name)
+
+
+def recorded_forms(card, type_, k, result):
+    """The instructions that must give a recording's results."""
+    sm, types = CARDS[card], f"{result}.{type_}.{type_}"
+    by_warp = Form(f"m16n8k{k}.{types}", sm)
+    by_warpgroup = Form(f"m64n8k{max(k, 8)}.{types}", sm)
+    if sm == 90 and type_[0] == "e":
+        return [by_warpgroup if result == "f32" else by_warp]
+    return [by_warp, *[by_warpgroup] * (sm == 90)]
+
+
+@pytest.mark.parametrize("card, type_", RECORDED)
+def test_every_recorded_result_comes_out_bit_for_bit(card, type_):
+    path = Path(os.environ.get("LABKIT_REFERENCE_DATA", "")) / f"tensor_cores/{card}_{type_}.npz"
+    if not path.exists():
+        pytest.skip("needs LABKIT_REFERENCE_DATA")
+    data = {name: bits.view(np.float32) for name, bits in np.load(path).items()}
+    for result, suffix in [("f32", ""), *[("f16", "16")] * ("d16" in data)]:
+        for form in recorded_forms(card, type_, data["a"].shape[1], result):
+            got = form.dots(data["a"], data["b"], data[f"c{suffix}"])
+            assert_same_bits(got.astype(np.float32), data[f"d{suffix}"])
+            assert not form.kernel().program.modelled
+
+
+@named([*NARROW, *LATER])
+@pytest.mark.parametrize("spread", [2, 12, 140])
+def test_the_rules_hold_over_the_whole_range(form, spread):
+    a, b, c = form.inputs(2, spread)
+    got = form.run(a, b, c, "cpu")[:, -8:, -8:]
+    a, b, c = a[:, -8:], b[:, -8:], c[:, -8:, -8:]
+    want = [rules.dot(form, a[i, m], b[i, n], c[i, m, n]) for i, m, n in np.ndindex(c.shape)]
+    with np.errstate(over="ignore"):
+        assert_same_bits(got, np.reshape(want, c.shape).astype(got.dtype))
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+@pytest.mark.parametrize(
+    "a, b, c, want",
+    [
+        pytest.param([np.inf, 1], [0, 1], 1, 0x7FFF_FFFF, id="infinity times zero"),
+        pytest.param([np.inf, np.inf], [1, -1], 1, 0x7FFF_FFFF, id="opposite infinities"),
+        pytest.param([1, 1], [1, 1], -np.nan, 0x7FFF_FFFF, id="NaN in c"),
+        pytest.param([2**127, np.inf], [2**127, -(2**-133)], 0, 0xFF80_0000, id="infinity wins"),
+        pytest.param([2**64, 0], [2**64, 0], 0, 0x7F80_0000, id="2^128 is infinite"),
+        pytest.param([2**100] * 2, [2**100, -(2**100)], 1, 0, id="huge products cancel, with c"),
+        pytest.param([-0.0, 0], [1, 0], -0.0, 0, id="zero is positive"),
+        pytest.param([2**-70, 0], [2**-79, 0], 0, 1, id="the smallest subnormal"),
+        pytest.param([255 / 128] * 16, [255 / 128] * 16, 1.5, 0x4282_0080, id="the largest sum"),
+    ],
+)
+def test_special_values(sm, a, b, c, want):
+    rows = (np.array([x], float) for x in (a, b, c))
+    assert Form("m16n8k16.f32.bf16.bf16", sm).dots(*rows).view(np.uint32) == want
+
+
+@named([form for form in FORMS if form not in NARROW])
+def test_integers_and_doubles(device, needs_sm, form):
+    needs_sm(form.sm)
+    a, b, c = form.inputs(3, spread=4)
+    if form.types[0] == "s32":
+        c[0] = 2**31 - 10
+        exact = a.astype(np.int64) @ b.astype(np.int64).swapaxes(1, 2) + c
+        want = (exact.clip(-(2**31), 2**31 - 1) if "sat" in form.more else exact).astype(np.int32)
+        assert np.array_equal(form.run(a, b, c), want)
+        return
+    gmpy2 = pytest.importorskip("gmpy2")
+    want = c.copy()
+    with gmpy2.context(round=gmpy2.RoundDown if form.more else gmpy2.RoundToNearest):
+        for i, m, n, k in np.ndindex(3, *form.shape):
+            want[i, m, n] = gmpy2.fma(a[i, m, k], b[i, n, k], want[i, m, n])
+    assert_same_bits(form.run(a, b, c), want)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        Form("m16n8k8.f32.f16.f16", 75),
+        Form("m16n8k16.f32.f16.f16", 120),
+        Form("m16n8k32.f32.e4m3.e4m3", 90),
+        Form("m16n8k32.f32.e4m3.e5m2", 89),
+        Form("m64n8k32.f16.e4m3.e4m3", 90),
+        Form("m8n8k4.f64.f64.f64"),
+        Form("m16n8k32.s32.s8.s8"),
+    ],
+    ids=lambda form: form.name,
+)
+def test_what_no_recording_vouches_for_is_modelled(form):
+    assert form.kernel().program.modelled

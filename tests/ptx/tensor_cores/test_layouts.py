@@ -1,0 +1,189 @@
+"""Whole numbers multiply exactly, so code that others wrote shows any fault in a layout."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from tests.ptx.support import run
+
+from .forms import DTYPES
+
+pytestmark = pytest.mark.xdist_group("tensor cores")
+
+WMMA = (Path(__file__).parent / "kernels" / "wmma.cu").read_text()
+TILES = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
+CXX = {"f16": "half", "bf16": "__nv_bfloat16", "f32": "float", "tf32": "precision::tf32"}
+CXX |= {"f64": "double", "s8": "signed char", "u8": "unsigned char", "s32": "int"}
+
+
+def whole_numbers(*shape, seed, signed=True):
+    return np.random.default_rng(seed).integers(-3 * signed, 4, shape)
+
+
+@pytest.mark.parametrize(
+    "factors, sums, result, shapes",
+    [
+        ("f16", "f32", "f32", TILES),
+        ("f16", "f16", "f16", TILES),
+        ("f16", "f16", "f32", TILES[:1]),
+        ("f16", "f32", "f16", TILES[2:]),
+        ("bf16", "f32", "f32", TILES),
+        ("s8", "s32", "s32", TILES),
+        ("u8", "s32", "s32", TILES[:1]),
+        ("tf32", "f32", "f32", [(16, 16, 8)]),
+        ("f64", "f64", "f64", [(8, 8, 4)]),
+    ],
+)
+def test_wmma(device, needs_sm, factors, sums, result, shapes):
+    needs_sm(80)
+    names = {"T": factors, "Stored": factors.lstrip("t"), "Sum": sums, "Result": result}
+    flags = [f"-D{name}={CXX[type_]}" for name, type_ in names.items() if name != "T"]
+    calls = " ".join(f"both<{m}, {n}, {k}>(a, b, c, d);" for m, n, k in shapes)
+    source = WMMA.replace("SHAPES", calls).replace(" T,", f" {CXX[factors]},")
+    a, b, c = (whole_numbers(64, 64, seed=seed, signed=factors != "u8") for seed in range(3))
+    got = np.full((len(shapes), 2, 64, 64), 99, DTYPES[result])
+    arrays = a.astype(DTYPES[factors]), b.astype(DTYPES[factors]), c.astype(DTYPES[sums])
+    lk.Kernel(source, flags=flags, arch="compute_80").launch(1, 32, (*arrays, got))
+    want = np.full(got.shape, 99)
+    for (m, n, k), (by_rows, by_columns) in zip(shapes, want, strict=True):
+        by_rows[:m, :n] = a[:m, :k] @ b[:n, :k].T + c[:m, :n]
+        by_columns[:n, :m] = (a[:k, :m].T @ b[:k, :n]).T + c[:n, :m]
+    assert np.array_equal(got, want)
+
+
+def test_movmatrix_transposes():
+    body = """mov.u32 %r0, %tid.x; mul.wide.u32 %d0, %r0, 4; add.u64 %d0, %d0, %out;
+    ld.global.b32 %r1, [%d0]; movmatrix.sync.aligned.m8n8.trans.b16 %r2, %r1;
+    st.global.b32 [%d0], %r2;"""
+    matrix = np.arange(64, dtype=np.uint16).reshape(8, 8)
+    assert np.array_equal(run(body, matrix.copy()), matrix.T)
+
+
+QUAD_PAIRS = """
+#include <cuda_fp16.h>
+__global__ void k(const half (*a)[8][4], const half (*b)[8][4], float (*c)[8][8]) {
+  int t = threadIdx.x, pair = t / 4 % 4, upper = t / 16 * 4;
+  union { half h[4]; unsigned r[2]; } x, y;
+  float z[8];
+  for (int i = 0; i < 4; i++) {
+    x.h[i] = ALONG_K ? a[pair][upper + t % 4][i] : a[pair][upper + i][t % 4];
+    y.h[i] = ALONG_K ? b[pair][upper + t % 4][i] : b[pair][upper + i][t % 4];
+  }
+  auto at = [&](int i) { return &c[pair][upper + (t & 1) + (i & 2)][(i & 5) + (t & 2)]; };
+  for (int i = 0; i < 8; i++) z[i] = *at(i);
+  asm("mma.sync.aligned.m8n8k4.LAYOUTS.f32.f16.f16.f32 {%0, %1, %2, %3, %4, %5, %6, %7},"
+      "{%8, %9}, {%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"
+      : "+f"(z[0]), "+f"(z[1]), "+f"(z[2]), "+f"(z[3]), "+f"(z[4]), "+f"(z[5]), "+f"(z[6]),
+        "+f"(z[7]) : "r"(x.r[0]), "r"(x.r[1]), "r"(y.r[0]), "r"(y.r[1]));
+  for (int i = 0; i < 8; i++) *at(i) = z[i];
+}"""
+
+
+@pytest.mark.parametrize("layouts", ["row.col", "col.row"])
+def test_volta_s_four_products(device, layouts):
+    source = QUAD_PAIRS.replace("LAYOUTS", layouts).replace("ALONG_K", str(int(layouts[0] == "r")))
+    a, b, c = (whole_numbers(4, 8, side, seed=seed) for seed, side in enumerate((4, 4, 8)))
+    got = c.astype(np.float32)
+    lk.Kernel(source).launch(1, 32, (a.astype(np.float16), b.astype(np.float16), got))
+    assert np.array_equal(got, a @ b.swapaxes(1, 2) + c)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+    from .kernels import triton_kernels
+
+    return triton_kernels
+
+
+def operands(m, n, k, dtype):
+    import torch
+
+    a, b = whole_numbers(m, k, seed=0), whole_numbers(k, n, seed=1)
+    return *(torch.from_numpy(x).to(getattr(torch, dtype)) for x in (a, b)), a @ b
+
+
+@pytest.mark.parametrize(
+    "card, dtype, result, orders, tile, stages, instruction",
+    [
+        ("A100", "float16", "float32", "CC", (64, 32, 32), 3, "m16n8k16"),
+        ("A100", "bfloat16", "float32", "FF", (32, 32, 16), 2, "ldmatrix"),
+        ("A100", "float32", "float32", "CC", (32, 32, 16), 4, "tf32"),
+        ("A100", "int8", "int32", "CF", (32, 32, 64), 1, "s8"),
+        ("A100", "float64", "float64", "CC", (16, 16, 16), 2, "f64.f64"),
+        ("L40S", "float8_e4m3fn", "float32", "CF", (32, 32, 32), 3, "e4m3"),
+        ("H100", "float16", "float32", "CC", (64, 128, 64), 3, "wgmma"),
+        ("H100", "float16", "float16", "FF", (128, 16, 32), 2, "wgmma"),
+        ("H100", "bfloat16", "float32", "FC", (64, 32, 16), 4, "wgmma"),
+        ("H100", "float16", "float32", "CC", (64, 16, 16), 1, "wgmma"),
+        ("H100", "float32", "float32", "CF", (64, 32, 16), 2, "wgmma"),
+        ("H100", "float8_e5m2", "float32", "CF", (64, 32, 128), 3, "wgmma"),
+        ("H100", "int8", "int32", "CF", (64, 32, 32), 2, "wgmma"),
+    ],
+)
+def test_triton_s_dot(kernels, card, dtype, result, orders, tile, stages, instruction):
+    import torch
+
+    m, n, k = 80, 144, 208
+    *pair, want = operands(m, n, k, dtype)
+    a, b = (x if o == "C" else x.T.contiguous().T for x, o in zip(pair, orders, strict=True))
+    c = torch.zeros(m, n, dtype=getattr(torch, result))
+    grid = -(-m // tile[0]), -(-n // tile[1])
+    with lk.emulate(card), lk.trace() as trace:
+        compiled = kernels.matmul[grid](
+            a, b, c, m, n, k, *a.stride(), *b.stride(), *tile, num_stages=stages
+        )
+    assert instruction in compiled.asm["ptx"]
+    assert np.array_equal(c, want)
+    assert not len(trace.events)
+
+
+@pytest.mark.parametrize("card", ["A100", "H100"])
+def test_a_product_of_a_product(kernels, card):
+    import torch
+
+    a, b, c = (whole_numbers(64, 64, seed=seed) for seed in range(3))
+    got = torch.zeros(64, 64)
+    with lk.emulate(card):
+        kernels.chained[(1,)](*(torch.from_numpy(x).half() for x in (a, b, c)), got, 64)
+    assert np.array_equal(got, a @ b.T @ c)
+
+
+@pytest.mark.parametrize(
+    "dtype, tile, adds",
+    [
+        ("float16", (64, 64, 64), False),
+        ("bfloat16", (64, 32, 16), True),
+        ("float32", (64, 16, 16), False),
+    ],
+)
+def test_tensor_copies_with_maps_from_the_host(kernels, dtype, tile, adds):
+    import torch
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    (m, n, k), (M, N, K) = (70, 72, 200), tile
+    a, b, want = operands(m, n, k, dtype)
+    c = torch.ones(m, n)
+    with lk.emulate("H100"), lk.trace() as trace:
+        boxes = (a, [M, K]), (b, [K, N]), (c, [M, N])
+        maps = [TensorDescriptor.from_tensor(*box) for box in boxes]
+        compiled = kernels.described[-(-m // M), -(-n // N)](*maps, k, *tile, adds)
+    assert "bulk.tensor" in compiled.asm["ptx"]
+    assert np.array_equal(c, want + adds)
+    assert not len(trace.events)
+
+
+def test_tensor_copies_with_maps_made_in_the_kernel(kernels):
+    import torch
+    import triton
+
+    a, b, want = operands(70, 72, 200, "float16")
+    c = torch.zeros(70, 72)
+    with lk.emulate("H100"):
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8))
+        kernels.self_described[2, 3](a, b, c, 70, 72, 200, 64, 32, 32)
+    assert np.array_equal(c, want)
