@@ -122,7 +122,7 @@ class _Device:
         self.ask("launch", function, tuple(dims[:3]), tuple(dims[3:]), args, shared)
 
 
-def _compile_with_lines(device: _Device) -> None:
+def _compile_with_lines(device: _Device, scratch: str) -> None:
     """CuPy's own call and options, with line numbers for `trace`, through labkit's cache."""
     import cupy
     from cupy.cuda import compiler
@@ -131,7 +131,8 @@ def _compile_with_lines(device: _Device) -> None:
 
     def with_lines(source: str, options: tuple[str, ...], arch: str, _: str, *rest: Any) -> Any:
         def make() -> bytes:
-            lined = (*options, "--generate-line-info")
+            # Precompiled headers halve the time, and leave the PTX as it is.
+            lined = (*options, "--generate-line-info", "--pch", f"--pch-dir={scratch}")
             return pickle.dumps(compile_(source, lined, arch, SOURCE_NAME, rest[0]))
 
         versions = cupy.__version__, compiler._get_nvrtc_version()
@@ -145,7 +146,7 @@ def _compile_with_lines(device: _Device) -> None:
     compiler._preprocess = lambda *_: ""  # only part of the key to CuPy's own cache
 
 
-def serve(parent: Connection) -> None:
+def serve(parent: Connection, scratch: str) -> None:
     """Each request is a pickled op and the places of its arguments, and so is the answer's."""
     os.environ.update(
         CUDA_VISIBLE_DEVICES="",
@@ -159,7 +160,7 @@ def serve(parent: Connection) -> None:
 
     from labkit import vendors
 
-    _compile_with_lines(device)
+    _compile_with_lines(device, scratch)
     cupy.cuda.set_allocator(None)  # a pool would hide an overrun in a neighbour
 
     @functools.lru_cache(maxsize=8)
@@ -183,4 +184,4 @@ def serve(parent: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), sys.argv[2])

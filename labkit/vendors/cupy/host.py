@@ -5,6 +5,7 @@ import functools
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from multiprocessing import Pipe
@@ -29,9 +30,11 @@ class _Guest:
         self._pipe, theirs = Pipe()
         root = Path(labkit.__file__).parent.parent
         imports = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+        self._scratch = tempfile.TemporaryDirectory(prefix="labkit-cupy-")
         with theirs:
+            arguments = str(theirs.fileno()), self._scratch.name
             self.process = subprocess.Popen(
-                [sys.executable, "-Pm", f"{__package__}.guest", str(theirs.fileno())],
+                [sys.executable, "-Pm", f"{__package__}.guest", *arguments],
                 env=os.environ | {"PYTHONPATH": imports},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

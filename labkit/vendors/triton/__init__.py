@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -73,7 +74,9 @@ def _rows(name: str, x: np.ndarray) -> np.ndarray:
     shape = x.shape if name in ("cumulative_sum", "softmax") else (rows,)
     dtype = np.dtype(np.int64) if name.startswith("arg") else x.dtype
     settings = length, getattr(tl, spelling), padding, _LONGEST_ROW
-    return _launch(name, "along_rows", (rows,), (x,), shape, dtype, settings)
+    got = _launch(name, "along_rows", (rows,), (x,), shape, dtype, settings)
+    # Past the row's end, the tile repeats its last element.
+    return np.minimum(got, length - 1) if name.startswith("arg") else got
 
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -105,7 +108,8 @@ def _launch(
     plain = (np.array(x, order="C") for x in (*inputs, np.zeros(shape, dtype)))
     tensors = [arrays.from_numpy(x, place) for x in plain]
     try:
-        with emulation.if_needed():
+        # Triton 3.9 announces a future default to whoever compiles first.
+        with emulation.if_needed(), warnings.catch_warnings(action="ignore", category=UserWarning):
             getattr(kernels, kernel)[grid](*tensors, *settings)
     except CompilationError as error:  # its maths takes only float32 and float64
         raise Unsupported(f"triton has no {inputs[0].dtype} {op}") from error
