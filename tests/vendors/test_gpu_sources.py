@@ -76,6 +76,18 @@ def test_each_library_has_its_own_way_with_a_nan():
     assert on_cpu("cub", op, x) == on_cpu("triton", op, x) == 2
 
 
+@pytest.mark.parametrize(
+    "library, op, args", [("cub", "sort", ([1.0, -np.nan],)), ("triton", "maximum", (1.0, np.nan))]
+)
+def test_a_documented_way_with_a_nan_is_a_convention(library, op, args):
+    conventions = lk.compare(op, {}, [library], inputs=[args]).divergences["convention"]
+    assert len(conventions) and all(conventions)
+
+
+def test_an_index_stays_inside_the_row():
+    assert on_cpu("triton", ops.get("argmax"), np.float32([np.nan])) == 0
+
+
 @without_a_gpu
 def test_cupy_flushes_as_its_own_flags_make_it():
     r = lk.compare("multiply", {}, ["cupy", "numpy"], inputs=[([1e-20], [1e-20])])

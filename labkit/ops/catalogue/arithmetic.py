@@ -8,6 +8,7 @@ import numpy as np
 
 from labkit import floats
 from labkit.floats import Answer, Expected, Format, Kind
+from labkit.ops.conventions import Convention, of_kind
 from labkit.ops.elementwise import Direct, Elementwise, either_zero
 from labkit.ops.op import Args, Op
 from labkit.ops.spelling import NO_LIBRARY, everywhere, numpy_and_cupy
@@ -140,13 +141,16 @@ def _subtract_products_compiled(jax: Any, *args: Any) -> Any:
     return jax.jit(_subtract_products)(None, *args)
 
 
+_TRITON_DROPS_NAN = Convention("propagates NaN on request", ("triton",), of_kind(Kind.LOST_NAN))
+_TRITON_FAST_ROOT = Convention("is the fast root; sqrt_rn is exact", ("triton",), lambda *_: True)
+
 OPS = (
     Elementwise("add", lambda m, x, y: x + y, arity=2),
     Elementwise("subtract", lambda m, x, y: x - y, arity=2, synonyms=("sub",)),
     Elementwise("multiply", lambda m, x, y: x * y, arity=2, synonyms=("mul",)),
     Elementwise("divide", lambda m, x, y: x / y, arity=2, synonyms=("div", "true_divide")),
     Elementwise("reciprocal", lambda m, x: 1 / x, synonyms=("rcp",)),
-    Elementwise("sqrt", lambda m, x: m.sqrt(x)),
+    Elementwise("sqrt", lambda m, x: m.sqrt(x), conventions=(_TRITON_FAST_ROOT,)),
     Elementwise(
         "fma",
         lambda m, x, y, z: m.fma(x, y, z),
@@ -175,8 +179,8 @@ OPS = (
     Direct("nextafter", _nextafter, arity=2),
     _Predicate("isnan", lambda form, x: Answer(np.isnan(x)), Kind.LOST_NAN, Kind.SPURIOUS_NAN),
     _Predicate("isinf", lambda form, x: Answer(np.isinf(x)), Kind.LOST_INF, Kind.SPURIOUS_INF),
-    Elementwise("maximum", maximum, arity=2, leeway=_tied_zeros),
-    Elementwise("minimum", minimum, arity=2, leeway=_tied_zeros),
+    Elementwise("maximum", maximum, arity=2, leeway=_tied_zeros, conventions=(_TRITON_DROPS_NAN,)),
+    Elementwise("minimum", minimum, arity=2, leeway=_tied_zeros, conventions=(_TRITON_DROPS_NAN,)),
     Elementwise(
         "fmax", lambda m, x, y: m.where(m.isnan(y) | (x > y), x, y), arity=2, leeway=_tied_zeros
     ),

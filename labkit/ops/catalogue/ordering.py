@@ -11,6 +11,7 @@ from labkit.errors import ArgumentError
 from labkit.floats import Answer, Expected, Format, Kind
 from labkit.ops import large
 from labkit.ops.cases import rows
+from labkit.ops.conventions import Convention
 from labkit.ops.declared import Declared
 from labkit.ops.op import Args
 from labkit.ops.rowwise import Rowwise
@@ -161,5 +162,10 @@ OPS = (
         "sort",
         lambda form, x: Answer(np.sort(x, axis=-1, kind="stable"), any_zero=True),
         spellings={"torch": lambda torch, x, axis=-1: torch.sort(x, axis).values},
+        conventions=(
+            Convention(
+                "sorts a NaN by its bits", ("cub",), lambda op, args, _: np.isnan(args[0]).any()
+            ),
+        ),
     ),
 )
