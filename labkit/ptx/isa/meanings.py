@@ -72,6 +72,10 @@ def absorbing_value(instruction: Instruction) -> int | None:
     return {"and": 0, "mul": 0, "or": -1}.get(instruction.opcode)
 
 
+def is_conjunction(instruction: Instruction) -> bool:
+    return instruction.name == "and.pred"
+
+
 def bits_set_by(instruction: Instruction) -> int | None:
     """The bits that it turns on, if they were off."""
     match instruction.opcode, instruction.sources:

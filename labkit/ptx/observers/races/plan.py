@@ -19,6 +19,7 @@ from labkit.ptx.observers.probes import (
     replay,
 )
 from labkit.ptx.observers.races.cells import define_cells
+from labkit.ptx.observers.races.idle import IdleReaders, Uses
 from labkit.ptx.observers.races.layout import Covers, Role
 from labkit.ptx.observers.races.order import PREFIX, define_order
 from labkit.ptx.observers.races.reach import ANYWHERE, Origins, Reach
@@ -40,6 +41,7 @@ class RacePlan(Plan):
         self.sites: list[Instruction] = []
         self.reaches: set[Reach] = set()  # complete once the kernel is lowered
         self.roles, self._origins = roles_in(self.body), Origins(routine)
+        self._idle, self._users_noted = IdleReaders(self.body), set[Uses]()
         self._numbers: dict[object, int] = {}
         # What nobody acquires need not be released.
         self.has_signals = any(Role.ACQUIRES in role for role in self.roles.values())
@@ -98,6 +100,15 @@ class RacePlan(Plan):
         _call(op, "access", lanes, in_memory(op, place), size, self.site(i), int(role), stored)
 
     def _accessing(self, i: Instruction, role: Role) -> Callable[[Operation], None]:
+        uses = self._idle.uses(i) if role == Role.READS else None
+        if uses and uses not in self._users_noted:
+            self._users_noted.add(uses)
+
+            def note_users(op: Operation) -> None:
+                op.context.reserve(uses, 4).store(self._idle.users(op, uses))
+
+            self.start.append(probe(self.heading, note_users, reads=()))
+
         def emit(op: Operation) -> None:
             def load(
                 _: Operation, place: access.Place, bits: int, count: int, mask: Value
@@ -113,7 +124,10 @@ class RacePlan(Plan):
                 replay(op, i, detour=Detour(load, store))
             else:
                 place = access.locate(op, address_in(i), i.space)
-                self._check(op, i, role, place, lanes_running(op, i), size_moved(i))
+                lanes = lanes_running(op, i)
+                if uses:
+                    lanes &= op.context.reserve(uses, 4).load(I32)
+                self._check(op, i, role, place, lanes, size_moved(i))
 
         return emit
 

@@ -15,11 +15,11 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.meanings import Byte, Formula, bytes_of, size_of
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I32, I64, LANES, Value, split
+from labkit.ptx.observers.decisions import decisions
 from labkit.ptx.observers.marks.engine import Move
 from labkit.ptx.observers.marks.flow import Flow
 from labkit.ptx.observers.probes import lanes_running, probe, replay, touches_memory
 from labkit.ptx.observers.tracing.causes import OPERANDS, Check, Coding, Rule
-from labkit.ptx.observers.tracing.decisions import decisions
 from labkit.ptx.observers.tracing.numbers import (
     UPPER_WORD,
     FloatRegisters,

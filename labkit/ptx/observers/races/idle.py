@@ -1,0 +1,115 @@
+"""The threads that load a value only to throw it away.
+
+Where a tensor is smaller than its block, Triton has every thread load an element and lets only the
+first of each element's threads store. What the others read makes no difference, so it is no race.
+"""
+
+from collections import defaultdict
+from functools import cache, reduce
+from typing import NamedTuple
+
+from labkit.ptx.codegen.operation import Operation
+from labkit.ptx.isa.effects import Effect
+from labkit.ptx.isa.meanings import is_conjunction
+from labkit.ptx.llvm.values import I32, Value
+from labkit.ptx.observers.decisions import decisions
+from labkit.ptx.observers.probes import replay
+from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register, Special
+
+_POSITIONS = ("%tid", "%ntid", "%laneid")
+_DEEPEST = 12  # instructions between a thread's position and a guard
+
+
+class _Use(NamedTuple):
+    conditions: frozenset[Register]  # predicates that only a thread's position decides
+    by_warp: bool  # the value may go to another lane first
+
+
+Uses = frozenset[_Use]
+_ALWAYS: Uses = frozenset({_Use(frozenset(), False)})
+
+
+class IdleReaders:
+    def __init__(self, body: list[Instruction]) -> None:
+        self._writers: dict[Operand, list[Instruction]] = defaultdict(list)
+        for i in body:
+            for register in i.writes():
+                self._writers[register].append(i)
+        self._formula = cache(self._find_formula)
+        ends = {i: self._conditions(i.guard) for i in body if _has_effect(i)}
+        self._uses = self._spread(body, ends) if any(ends.values()) else {}
+
+    def uses(self, load: Instruction) -> Uses | None:
+        """None if any thread may use what it loads."""
+        uses = frozenset().union(*(self._uses.get(r, ()) for r in load.writes()))
+        return uses if uses and all(use.conditions for use in uses) else None
+
+    def users(self, op: Operation, uses: Uses) -> Value:
+        """The lanes that may use it. The whole warp must be running."""
+
+        @cache
+        def value(register: Register) -> Value:
+            writer = self._writers[register][0]
+            return replay(op, writer, {r: value(r) for r in writer.reads()})[register]
+
+        lanes = op.code.constant(I32, 0)
+        for names, by_warp in sorted((sorted(r.name for r in u[0]), u[1]) for u in uses):
+            masks = (value(Register(name, "pred")).ballot() for name in names)
+            found = reduce(Value.__and__, masks, op.mask)
+            lanes |= found.ne(0).resize(32, signed=True) if by_warp else found
+        return lanes
+
+    def _spread(
+        self, body: list[Instruction], ends: dict[Instruction, frozenset[Register]]
+    ) -> dict[Register, Uses]:
+        """Backwards from what has an effect. A branch matters as much as what it decides."""
+        deciders: dict[Instruction, list[Register]] = defaultdict(list)
+        for decision in decisions(body):
+            for i in decision.between:
+                deciders[i] += decision.branch.reads()
+        uses: dict[Register, Uses] = defaultdict(frozenset)
+        pending = [(i, frozenset({_Use(conditions, False)})) for i, conditions in ends.items()]
+        while pending:
+            i, needed = pending.pop()
+            if i.does(Effect.COLLECTIVE):
+                needed = frozenset(use._replace(by_warp=True) for use in needed)
+            for register in (*i.reads(), *deciders[i]):
+                if uses[register] != _ALWAYS and not needed <= uses[register]:
+                    is_always = not all(use.conditions for use in needed)
+                    uses[register] = _ALWAYS if is_always else uses[register] | needed
+                    pending += [(writer, uses[register]) for writer in self._writers[register]]
+        return uses
+
+    def _conditions(self, guard: Operand | None, depth: int = _DEEPEST) -> frozenset[Register]:
+        """The predicates of position that must hold if a guard does."""
+        if not isinstance(guard, Register) or not depth or not (writers := self._writers[guard]):
+            return frozenset()
+        if self._formula(guard, _DEEPEST):
+            return frozenset({guard})
+        if not all(is_conjunction(i) and not i.guard for i in writers):
+            return frozenset()
+        each = [[self._conditions(x, depth - 1) for x in i.sources] for i in writers]
+        return frozenset.intersection(*(a | b for a, b in each))
+
+    def _find_formula(self, operand: Operand, depth: int) -> object:
+        """How it is computed from a thread's position alone, wherever it is set. Else None."""
+        if isinstance(operand, Immediate | Special):
+            is_fixed = isinstance(operand, Immediate) or operand.name.startswith(_POSITIONS)
+            return operand if is_fixed else None
+        formulas: set[object] = set()
+        for i in self._writers[operand] if depth else ():
+            is_pure = i.does(Effect.SHUFFLE) or not i.does(Effect.COLLECTIVE, Effect.CARRY_IN)
+            if i.guard or not i.sources or _has_effect(i) or not is_pure:
+                return None
+            parts = tuple(self._formula(x, depth - 1) for x in i.sources)
+            if not all(parts):
+                return None
+            is_copy = i.does(Effect.MOVE) and i.operands[0] == operand
+            formulas.add(parts[0] if is_copy else (i.name, i.writes().index(operand), parts))
+        return formulas.pop() if len(formulas) == 1 else None
+
+
+def _has_effect(i: Instruction) -> bool:
+    if i.does(Effect.JUMP, Effect.RETURN, Effect.EXIT, Effect.LABEL):
+        return False
+    return not i.writes() or i.does(Effect.ATOMIC, Effect.CALL, Effect.MBARRIER)
