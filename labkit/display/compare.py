@@ -91,7 +91,10 @@ def overview(
             found = divergences[
                 (divergences["impl"] == impl) & (divergences["dtype"] == run["dtype"])
             ]
-            row[run["dtype"]], tints[len(rows), run["dtype"]] = _outcome(run, found)
+            outcome = _outcome(run, found)
+            if found.empty and run["role"] == "candidate" and impl in set(skipped["impl"]):
+                outcome = "right where it ran", "caution"
+            row[run["dtype"]], tints[len(rows), run["dtype"]] = outcome
         name = f"{impl} {runs['version'].iloc[0]}".strip()
         rows.append({"implementation": name, "ran on": ", ".join(runs["ran_on"].unique()), **row})
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,14 @@ from labkit.frontends.cuda import BoundKernel
 from labkit.ops import Op
 from labkit.vendors import Vendor
 
-_OTHER_NAMES = {"axis": "dim", "keepdims": "keepdim", "correction": "ddof"}  # PyTorch's and NumPy's
+_OTHER_NAMES = {
+    "axis": ("dim",),
+    "keepdims": ("keepdim",),
+    "correction": ("ddof",),
+    "eps": ("epsilon",),
+    "is_causal": ("causal",),
+    "scale": ("sm_scale", "softmax_scale"),
+}
 _MODULE_OF = {"torch": "torch", "jax": "jax", "cupy": "cupy", "torch-cuda": "torch"}
 _NEEDS_A_GPU = {"cupy": "cupy", "torch.cuda": "torch-cuda"}  # a package, and its adapter
 
@@ -52,6 +60,11 @@ class Caller:
         if not self.launches and self._held_gpu_arrays:
             return f"gpu ({gpu_name()})"
         return context.ran_on(list(self.launches.values()))
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the executor may have something to run. Triton launches on a GPU by itself."""
+        return bool(self.launches) or (self.container == "torch-cuda" and "triton" in sys.modules)
 
     def __call__(self, *args: np.ndarray) -> Any:
         """The result as a NumPy array, or a tuple of them. The arguments stay as they were."""
@@ -157,7 +170,7 @@ def _takes_one_argument(function: Callable[..., Any], op: Op) -> bool:
     parameters = _parameters(function)
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return False
-    params = {*op.settings, *_OTHER_NAMES.values()}
+    params = {*op.settings, *chain(*_OTHER_NAMES.values())}
     required = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     return not parameters or sum(p.name not in params for p in required) == 1
 
@@ -177,7 +190,7 @@ def _keywords_for(
     required = {name for name, p in named.items() if p.default is p.empty}
     keywords, untaken = {}, {}
     for key, value in op.settings.items():
-        name = key if key in named else _OTHER_NAMES.get(key, key)
+        name = next((one for one in (key, *_OTHER_NAMES.get(key, ())) if one in named), key)
         if name in required or (name in named and key in op.params):
             keywords[name] = value
         elif key in op.params:

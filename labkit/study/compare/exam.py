@@ -1,9 +1,9 @@
 """What an implementation is tried on, in order, and what is said of whatever is left out."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, product
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from labkit import floats
 from labkit.errors import EndlessKernel, KernelFault, Unsupported
 from labkit.frontends.cuda import BoundKernel
 from labkit.ops import Case
+from labkit.study.compare.layouts import are_contiguous, ignores_strides, in_each_layout
 from labkit.study.compare.run import Run
-from labkit.study.compare.trials import Arrays, Entrant, Trial, size_of
+from labkit.study.compare.trials import Entrant, Trial, size_of
 
 _MOST_REFUSALS = 50  # in a row; each may cost a compilation
 _LARGE_CASE_SECONDS = 10
@@ -52,10 +53,11 @@ class Exam:
         first = next(cases)
         try:
             trial = judge.attempt(first.args, first.outputs)
+            why = _why_not_batches(trial, judge, self.run.entrant)
         except Unsupported as reason:
             self.refusals.append(str(reason))
             return
-        if why := _why_not_batches(trial, judge, self.run.entrant):
+        if why:
             shape = "×".join(map(str, first.args[0].shape))
             self.run.untried.append(f"batches (for a {shape} matrix it {why})")
             return
@@ -66,13 +68,13 @@ class Exam:
     def layouts(self) -> None:
         """A kernel that is given strides must follow each argument's own."""
         caller = self.run.entrant.caller
-        if not any(getattr(launch, "strided", 0) for launch in caller.launches.values()):
+        if not any(launch.strided for launch in caller.launches.values()):
             if isinstance(getattr(caller.function, "func", caller.function), BoundKernel):
                 self.run.untried.append("strides (bind copies views, without strided=True)")
             return
         for case in self._examples():
             judge = self.batched if self.batched and case.args[0].ndim > 1 else self.run.entrant
-            for args in _in_each_layout(case.args):
+            for args in in_each_layout(case.args):
                 self._sit(replace(case, args=args), judge)
 
     def large(self, seed: int) -> None:
@@ -115,15 +117,18 @@ class Exam:
         try:
             trial = judge.attempt(case.args, case.outputs, record)
         except Unsupported as reason:
-            self.refusals.append(str(reason))
+            if case.optional:
+                self._leave_out(case.optional, str(reason).rstrip("."))
+            else:
+                self.refusals.append(str(reason))
             self.run.calls += 1
-            return False
-        if why := self._why_not_strided(trial, case, judge):
-            if not any(phrase.startswith("strides") for phrase in self.run.untried):
-                self.run.untried.append(f"strides (it {why})")
+            return bool(case.optional)
+        if case.optional and (why := _declined(trial)):
+            self._leave_out(case.optional, f"it {why}")
         else:
+            trial = self._without_strides(trial, case, judge)
             self.run.enter(trial, judge)
-            self.tried += [] if trial.error else [case]
+            self.tried += [] if _declined(trial) else [replace(case, args=trial.args)]
             self.fails_on_ordinary_numbers |= _is_plain(case) and bool(trial.divergences)
         self.run.calls += 1
         if isinstance(trial.error, EndlessKernel):  # Every other such input would cost as long.
@@ -131,14 +136,28 @@ class Exam:
             self.stopped = True
         return True
 
-    def _why_not_strided(self, trial: Trial, case: Case, judge: Entrant) -> str | None:
-        """To refuse a view is no fault. To take one and give wrong numbers is."""
-        if not self.own_cases or judge.caller.vendor or _is_contiguous(case.args):
-            return None
-        if why := _declined(trial):
-            with_copies = judge.attempt(tuple(x.copy() for x in case.args), case.outputs)
-            return None if with_copies.error else why
-        return None
+    def _leave_out(self, what: str, why: str) -> None:
+        if not any(phrase.startswith(f"{what} (") for phrase in self.run.untried):
+            self.run.untried.append(f"{what} ({why})")
+
+    def _without_strides(self, trial: Trial, case: Case, judge: Entrant) -> Trial:
+        """The trial, or one on copies if the function makes no claim to take these views."""
+        caller = judge.caller
+        if not (self.own_cases and trial.divergences) or caller.vendor or are_contiguous(case.args):
+            return trial
+        why = _declined(trial)
+        if not why and ignores_strides(caller, case.args):
+            why = "does not read them all, and is right only for contiguous tensors"
+        if not why:
+            return trial
+        with_copies = judge.attempt(tuple(x.copy() for x in case.args), case.outputs)
+        if _extent(with_copies) != _extent(trial):
+            self._leave_out("strides", f"it {why}")
+        return with_copies
+
+
+def _extent(trial: Trial) -> list[Any]:
+    return [(found.key, found.positions.size) for found in trial.divergences]
 
 
 def _declined(trial: Trial) -> str | None:
@@ -170,7 +189,11 @@ def _why_not_batches(trial: Trial, judge: Entrant, for_vectors: Entrant) -> str 
     unwritten = np.unique(floats.to_bits(others)).size == 1 or np.array_equal(others, x[1:])
     if right[0] and unwritten:
         return "answers for the first row alone"
-    return None if right.any() else "gives wrong numbers in every row"
+    one_row = tuple(arg[:1] if arg.shape == x.shape else arg for arg in trial.args)
+    alone = next(iter(judge.attempt(one_row, judge.op.outputs(one_row)).verdicts.values()), None)
+    if right.any() or (alone and _right_rows(alone.got, alone.want).all()):
+        return None
+    return "is wrong, as it is for a matrix of one row"
 
 
 @np.errstate(all="ignore")
@@ -180,27 +203,5 @@ def _right_rows(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     return (np.abs(got - want) <= _ROUGHLY * np.abs(want).max(1, keepdims=True)).all(1)
 
 
-def _is_contiguous(args: Arrays) -> bool:
-    return all(x.flags.c_contiguous for x in args)
-
-
 def _is_plain(case: Case) -> bool:
-    return case.family == "ordinary" and case.args[0].ndim > 0 and _is_contiguous(case.args)
-
-
-def _in_each_layout(args: Arrays) -> Iterator[Arrays]:
-    """All of the arguments in each layout, and then each alone, so that their strides differ."""
-    places = [n for n, x in enumerate(args) if x.ndim]
-    groups = [places, *([n] for n in places if len(places) > 1)]
-    for lay_out, group in product((_stepped, _padded, np.asfortranarray), groups):
-        laid = tuple(lay_out(x) if n in group else x for n, x in enumerate(args))
-        if not _is_contiguous(laid):
-            yield laid
-
-
-def _stepped(x: np.ndarray) -> np.ndarray:
-    return np.stack([x, x[..., ::-1], np.roll(x, 1)], -1)[..., 0]
-
-
-def _padded(x: np.ndarray) -> np.ndarray:
-    return np.concatenate([x, x[..., ::-1]], -1)[..., : x.shape[-1]]
+    return case.family == "ordinary" and case.args[0].ndim > 0 and are_contiguous(case.args)

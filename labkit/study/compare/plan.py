@@ -15,6 +15,7 @@ import numpy as np
 from labkit.devices import context
 from labkit.errors import Unsupported
 from labkit.floats import Kind
+from labkit.frontends import emulation
 from labkit.ops import Case, Op
 from labkit.study import calling, progress
 from labkit.study.compare import probes
@@ -165,16 +166,17 @@ class Plan:
             run.untried += run.entrant.op.untried
             if not (exam.stopped or exam.fails_on_ordinary_numbers):
                 exam.large(self.seed)
-        if exam.stopped or not run.entrant.caller.launches or not exam.tried:
+        if exam.stopped or not run.entrant.caller.has_kernels or not exam.tried:
             run.untried += [f"{self.largest:,} elements (no kernel ran)"] if self.largest else []
             return
         if not run.findings:
             given = None if own_cases else max((case.args for case in exam.tried), key=size_of)
             probes.batch_dependence(run, exam.batched or run.entrant, given)
         with launching("cpu"):
-            run.observed_apart = "gpu" in run.entrant.caller.launches
             on_cpu = anew()
-            if self.largest:  # observe
+            probes.observe(run, on_cpu, exam.tried, own_cases)
+            run.observed_apart = run.entrant.ran_on.startswith("gpu") and bool(on_cpu.caller.launches)
+            if self.largest:
                 ranks = {case.args[0].ndim for case in exam.tried}
                 probes.index_overflow(run, on_cpu, self.largest, ranks)
 
@@ -202,7 +204,7 @@ class Plan:
 @contextmanager
 def launching(device: str | None, max_steps: Any = True) -> Iterator[None]:
     """Kernels run on `device`, Triton's too, and on the CPU are stopped if they never end."""
-    with context.using(device):  # launching
+    with context.using(device, max_steps=max_steps), emulation.if_needed():
         yield
 
 

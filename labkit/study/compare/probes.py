@@ -1,6 +1,5 @@
 """Checks that need no reference: races, 32-bit indices, and answers that depend on the batch."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,13 +11,12 @@ from labkit import arrays, floats
 from labkit.devices import context
 from labkit.errors import IndexOverflow, LabkitError, OutOfRange, Unsupported
 from labkit.floats import Kind
-from labkit.ops import Case, Op
+from labkit.ops import Case, Op, large
 from labkit.study.compare.run import Run
 from labkit.study.compare.trials import Arrays, Divergence, Entrant, size_of
 
 _OBSERVED_SIZE = 2**17  # of one of labkit's cases
 _OBSERVED_INPUTS = 2**22  # elements, in all of the user's inputs
-_LONG_ROW = 4096
 _BATCH = (2100, 1024)
 _SMALLER_BATCHES = np.cumsum([0, *[1] * 16, *[8] * 8, *[128] * 4, 512])
 
@@ -74,16 +72,17 @@ def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> 
     `ranks` are the numbers of axes that the candidate has been seen to take.
     """
     op, caller = on_cpu.op, on_cpu.caller
-    reasons, ran = (
-        [] if (layouts := _of_size(op, run.dtype, largest, ranks)) else ["no rows"],
-        False,
-    )
-    for layout in layouts:
-        args = tuple(np.broadcast_to(np.array(not shape, dtype), shape) for shape, dtype in layout)
-        huge = op.passed(args, lambda x: arrays.untouched(x.shape, x.dtype, caller.container))
+    reasons, ran = ["the op has no array that could grow so large"], False
+
+    def made(x: np.ndarray) -> Any:
+        if x.flat[0]:  # indices, which point at the last row of a table
+            return arrays.from_numpy(x.copy(), caller.container)
+        return arrays.untouched(x.shape, x.dtype, caller.container.removesuffix("-cuda"))
+
+    for args in large.huge(op, run.dtype, largest, ranks):
         try:
             with context.using(sample=True), warnings.catch_warnings(action="ignore"):
-                caller.native(args, huge)
+                caller.native(args, op.passed(args, made))
             ran = True
         except IndexOverflow as overflow:
             words = {"got": "an index that wrapped", "want": "64 bits", "report": str(overflow)}
@@ -93,19 +92,8 @@ def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> 
             reasons.append(f"out of range: {error}")
         except Exception as error:  # Nothing is known of a result that was never computed.
             reasons.append(f"{type(error).__name__}: {error}")
-    if reasons and not ran:
+    if not ran:
         run.untried.append(f"{largest:,} elements ({' '.join(reasons[-1].split()).rstrip('.')})")
-
-
-def _of_size(op: Op, dtype: str, largest: int, ranks: set[int]) -> list[Any]:
-    """The arguments' shapes and dtypes, as long rows and as one vector, where each makes sense."""
-    length = math.lcm(_LONG_ROW, op.preconditions.multiple_of or 1)
-    if not (in_rows := op.shapes(dtype, -(-largest // length), length)):
-        return []
-    shape = in_rows[0][0]
-    flat = [((math.prod(shape),) if own == shape else own, its) for own, its in in_rows]
-    takes_rows = max(ranks) > 1
-    return [flat] * (1 in ranks and (op.elementwise or not takes_rows)) + [in_rows] * takes_rows
 
 
 def batch_dependence(run: Run, judge: Entrant, given: Arrays | None) -> None:

@@ -46,7 +46,7 @@ class Program:
             return self.noted(f"functools.partial({', '.join(parts)})") if parts[1:] else parts[0]
         if isinstance(value, BoundKernel):
             kernel, plan = self.expression(value.kernel), self.expression(value.plan)
-            return f"{kernel}.bind({plan}{', strided=True' * getattr(value, 'strided', 0)})"
+            return f"{kernel}.bind({plan}{', strided=True' * value.strided})"
         text = _literal(value) or self._imported(value) or self._quoted(value)
         return self.noted(text or self._pickled(value))
 

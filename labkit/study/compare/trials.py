@@ -156,15 +156,22 @@ class Entrant:
 
     def observe(self, args: Arrays) -> tuple[list[Divergence], list[str]]:
         """The races and uninitialised values of one call, and what a limit left unchecked."""
-        observers = ptx.Races(), ptx.Uninitialised()
+        unset = ptx.Uninitialised()
+        observers = (unset,)  # RACES
+        outputs: Any = None
         with context.using(observers=observers), warnings.catch_warnings(action="ignore"):
             try:
-                self.caller.native(args, self.caller.copies(args))
+                outputs = self.caller.native(args, self.caller.copies(args))
             except REFUSALS as error:
                 raise Unsupported(str(error)) from error
             except (Exception, SystemExit):
                 pass  # `attempt` has reported it, and what led up to it may be its cause.
-        found = [_observed(args, one.findings) for one in observers if one.findings]
+        reports = [finding for one in observers for finding in one.findings]
+        # A buffer for scratch may stay partly unwritten. One that is returned may not.
+        returned = [arrays.view(x) for x in _leaves(outputs) if not arrays.is_on_gpu(x)]
+        reports += filter(None, (unset.never_written(x) for x in returned if x is not None))
+        by_kind = ([one for one in reports if one.event == kind.label] for kind in OBSERVED)
+        found = [_observed(args, seen) for seen in by_kind if seen]
         return found, [seen.unchecked for one in observers for seen in one.launches]
 
     def _misfit(self, args: Arrays, outputs: list[Any], result: Any, n: int) -> Divergence | None:
@@ -190,9 +197,9 @@ class Entrant:
         changed: tuple[int, ...] = (),
     ) -> Trial:
         divergences, verdicts = [], {}
+        wanted = self.op.in_view_of(args, wanted, got)
         for x, (name, expected) in zip(got, wanted.items(), strict=True):
             verdict, want = expected.judge(x, self.max_ulp), expected.want
-            vars(verdict).setdefault("expected", expected)
             if verdict.whole is Kind.WRONG_DTYPE:
                 divergences.append(_whole(verdict.whole, args, x.dtype.name, want.dtype.name, name))
             elif verdict.whole:
@@ -257,7 +264,7 @@ def _whole(kind: Kind, args: Arrays, got: Any, want: Any, output: str = "") -> D
     return Divergence(kind, args, output, got=str(got), want=str(want), causes=causes)
 
 
-def _observed(args: Arrays, seen: Sequence[Any]) -> Divergence:
+def _observed(args: Arrays, seen: Sequence[ptx.Finding]) -> Divergence:
     kind = Kind[seen[0].event.upper()]
     sites = [list(filter(None, (one.site, one.other))) for one in seen]
     causes = (" and ".join(sorted(site.source.strip() for site in pair)) for pair in sites)
@@ -271,6 +278,12 @@ def _split(result: Any, names: list[str]) -> list[Any]:
         return [getattr(result, "values", result) if isinstance(result, tuple) else result]
     if isinstance(result, Mapping):
         return [result[name] for name in names if name in result]
+    return _leaves(result)
+
+
+def _leaves(result: Any) -> list[Any]:
+    if isinstance(result, Mapping):
+        return list(result.values())
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
