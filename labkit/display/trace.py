@@ -1,26 +1,55 @@
 """A trace as a table of events, and as the user's source with the lines at fault marked."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import PurePath
+from typing import NamedTuple
 
 import pandas as pd
 
 from labkit.display.tables import TINTS, Table, paragraph
 from labkit.ptx import Finding, Watched
 
-Launches = Sequence[Sequence[Watched]]  # each as every observer saw it
-
-_NO_LAUNCH = (
-    "Nothing was traced: no kernel was launched in the block. Calls to libraries, and launches "
-    "from other threads, are not seen."
+_NOTHING_SEEN = (
+    "Nothing was traced: no kernel was launched in the block, and no torch op ran. NumPy, JAX and "
+    "other threads are not seen, nor torch if it was imported inside the block."
 )
-_NOTHING = (
+_CLEAR_OF_KERNELS = (
     "No NaN, infinity or flushed subnormal that a kernel made or lost reached an output, and there "
     "was no race and no uninitialised value."
 )
-_NAMED_KERNELS = 5
+_CLEAR_OF_OPS = "No torch op made or lost a NaN or an infinity that mattered."
+_NAMED = 5
+_MOST_ROWS = 30
 _CONTEXT = 2  # lines on each side of a marked one
+
+
+@dataclass
+class Coverage:
+    """What was traced, and what could not be."""
+
+    launches: Counter[str] = field(default_factory=Counter)  # by kernel
+    ops: int = 0
+    backward_ops: int = 0
+    gaps: dict[str, None] = field(default_factory=dict)  # a sentence for each
+    unread: dict[str, None] = field(default_factory=dict)  # ops on sparse tensors and the like
+    was_cut_short: bool = False
+
+    def add(self, launch: Sequence[Watched]) -> None:
+        """One launch, as each observer saw it."""
+        kernel = launch[0].kernel
+        self.launches[kernel] += 1
+        if not launch[0].finished:
+            self.gaps[f"A launch of {kernel} stopped early, and was traced only that far."] = None
+        self.gaps |= {f"In {kernel}, {seen.unchecked}.": None for seen in launch if seen.unchecked}
+
+
+class Story(NamedTuple):
+    events: Sequence[Finding]
+    given: Sequence[Finding]  # where a NaN from outside was first used
+    coverage: Coverage
 
 
 def _table(events: Sequence[Finding], with_source: bool) -> Table:
@@ -28,53 +57,67 @@ def _table(events: Sequence[Finding], with_source: bool) -> Table:
         {
             "#": number,
             "event": event.event,
+            "where": event.where,
             "instruction": event.site.instruction,
             "operands": event.operands,
-            "where": str(event.site),
+            "line": str(event.site),
             **({"source": event.site.source} if with_source else {}),
         }
-        for number, event in enumerate(events, 1)
+        for number, event in enumerate(events[:_MOST_ROWS], 1)
     ]
-    return Table(pd.DataFrame(rows), tints={(0, "event"): "bad"})
+    frame = pd.DataFrame(rows)
+    notes = [f"`events` has {len(events) - _MOST_ROWS:,} more."] * (len(events) > _MOST_ROWS)
+    shown = frame if any(event.where for event in events) else frame.drop(columns="where")
+    return Table(shown, tints={(0, "event"): "bad"}, notes=tuple(notes))
 
 
-def _remarks(events: Sequence[Finding], launches: Launches) -> list[tuple[str, str | None]]:
-    """The paragraphs under the table, each with its tint. Only whole launches get the all-clear."""
-    if not launches:
-        return [(_NO_LAUNCH, "muted")]
+def _remarks(story: Story) -> Iterator[tuple[str, str | None]]:
+    """The paragraphs under the table, each with its tint. Only whole work gets the all-clear."""
+    events, given, seen = story
+    for number, event in enumerate(events[:_MOST_ROWS], 1):
+        yield from [(f"{number}. {event.message}", None)] * bool(event.message)
     gaps = [
-        f"A launch of {seen.kernel} stopped early, and was traced only that far."
-        for seen, *_ in launches
-        if not seen.finished
+        f"A NaN came from outside the trace, in the data or the weights. It was first used by "
+        f"{one.site.instruction} at {', in '.join(filter(None, (str(one.site), one.where)))}."
+        for one in given[:_NAMED]
     ]
-    gaps += [f"In {x.kernel}, {x.unchecked}." for launch in launches for x in launch if x.unchecked]
-    remarks = [
-        (f"{n}. {event.message}", None) for n, event in enumerate(events, 1) if event.message
-    ]
-    remarks += [(gap, "bad") for gap in dict.fromkeys(gaps)]
-    if not events and not gaps:
-        remarks.append((_NOTHING, "good"))
-    kernels = list(dict.fromkeys(seen.kernel for seen, *_ in launches))
-    names = ", ".join(kernels[:_NAMED_KERNELS])
-    if len(kernels) > _NAMED_KERNELS:
-        names += f" and {len(kernels) - _NAMED_KERNELS} more"
-    count = "1 launch" if len(launches) == 1 else f"{len(launches):,} launches"
-    return [*remarks, (f"Traced {count} of {names}, on the CPU.", "muted")]
+    gaps += seen.gaps
+    if seen.unread:
+        gaps.append(f"The tensors of {_some(list(seen.unread))} could not be looked into.")
+    if seen.was_cut_short and not seen.gaps:
+        gaps.append("The block ended in an error, and was traced only that far.")
+    yield from ((gap, "bad") for gap in gaps)
+    parts = []
+    if count := seen.launches.total():
+        launches = "1 launch" if count == 1 else f"{count:,} launches"
+        parts.append(f"{launches} of {_some(list(seen.launches))}, on the CPU")
+    if seen.ops:
+        backward = f" ({seen.backward_ops:,} in backward)" * bool(seen.backward_ops)
+        parts.append(f"{seen.ops:,} torch op{'s' * (seen.ops > 1)}{backward}")
+    if parts and not events and not gaps:
+        clear = [_CLEAR_OF_KERNELS] * bool(count) + [_CLEAR_OF_OPS] * bool(seen.ops)
+        yield " ".join(clear), "good"
+    yield f"Traced {', and '.join(parts)}." if parts else _NOTHING_SEEN, "muted"
 
 
-def as_text(events: Sequence[Finding], launches: Launches) -> str:
-    table = [repr(_table(events, with_source=True))] if events else []
-    return "\n".join(table + [text for text, _ in _remarks(events, launches)])
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    return ", ".join(names[:_NAMED]) + more
 
 
-def as_html(events: Sequence[Finding], launches: Launches) -> str:
+def as_text(story: Story) -> str:
+    table = [repr(_table(story.events, with_source=True))] if story.events else []
+    return "\n".join(table + [text for text, _ in _remarks(story)])
+
+
+def as_html(story: Story) -> str:
     marks: dict[tuple[str, str], dict[int, list[str]]] = {}
-    for number, event in enumerate(events, 1):
+    for number, event in enumerate(story.events[:_MOST_ROWS], 1):
         for site in dict.fromkeys(filter(None, (event.site, event.other))):
             lines = marks.setdefault((site.path, site.file_text), {})
             lines.setdefault(site.line, []).append(f"{number} {event.event}")
-    table = _table(events, with_source=False)._repr_html_() if events else ""
-    remarks = (paragraph(text, tint) for text, tint in _remarks(events, launches))
+    table = _table(story.events, with_source=False)._repr_html_() if story.events else ""
+    remarks = (paragraph(text, tint) for text, tint in _remarks(story))
     listings = (_listing(path, text, lines) for (path, text), lines in marks.items() if text)
     return "".join([table, *remarks, *listings])
 

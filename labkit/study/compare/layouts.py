@@ -1,5 +1,6 @@
 """Views of the arguments, and whether a function claims to take them."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
@@ -39,12 +40,15 @@ def ignores_strides(caller: Caller, args: Arrays) -> bool:
         return False
     import torch
 
+    from labkit.frontends.triton.tensors import is_users
+
     unread: dict[int, set[int]] = {}  # by storage, the strides of its view
 
     class Listener(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = call(*args, **kwargs or {})
-            if call is torch.Tensor.stride:  # perhaps of a reshaped view, so go by the values
+            # It may ask a reshaped view, so go by the values.
+            if call is torch.Tensor.stride and is_users(sys._getframe(1)):
                 steps = result if isinstance(result, tuple) else (result,)
                 unread.get(args[0].untyped_storage().data_ptr(), set()).difference_update(steps)
             return result

@@ -38,8 +38,10 @@ class Sighting:
             sizes = [regions.magnitudes(x) for x in found.operands]
             cores = [_span(regions.magnitudes(x[clear]), _STRAGGLERS) for x in found.operands]
         else:
-            firsts = {regions.of_arrays(found.args): 0}
-            sizes = [np.array(_span(regions.magnitudes(x)) or ())[1:] for x in found.args]
+            # An array of one value may stand for more elements than memory holds.
+            args = [x if any(x.strides) else x.flat[:1] for x in found.args]
+            firsts = {regions.of_arrays(args): 0}
+            sizes = [np.array(_span(regions.magnitudes(x)) or ())[1:] for x in args]
             cores = [_span(largest) for largest in sizes]
         classes = {
             name: Finding(found.kind, found.witness(pick), 1, "", found.output)

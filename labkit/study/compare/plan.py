@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit import vendors
 from labkit.devices import context
 from labkit.errors import Unsupported
 from labkit.floats import Kind
@@ -108,7 +109,7 @@ class Plan:
         """The run, which is empty if no case ran, and the reasons why some did not."""
         op = self.op.for_candidate(source)
         # A library that is only on show must not make every comparison slow.
-        slow = role == "library" and getattr(source, "compiles_per_shape", False)
+        slow = role == "library" and isinstance(source, Vendor) and source.is_slow
         cases = cases_of(op, self.surveying or (slow and self.inputs is None))
         example = min(cases, key=lambda case: (case.family != "ordinary", size_of(case.args))).args
 
@@ -125,7 +126,8 @@ class Plan:
         caller = calling.Caller(
             name, partial(recorded.lookup, getattr(vendor, "name", ""), op.name), "numpy", vendor
         )
-        is_recorded = vendor and vendor.on_gpu and vendor.has(op) and vendor.unavailable()
+        real = vendor and vendors.get(vendor.name)
+        is_recorded = real and real.on_gpu and real.has(op) and real.unavailable()
         exam = self._examine(
             Recording(caller, op, self.max_ulp), "library", dtype, cases if is_recorded else []
         )
@@ -175,7 +177,9 @@ class Plan:
         with launching("cpu"):
             on_cpu = anew()
             probes.observe(run, on_cpu, exam.tried, own_cases)
-            run.observed_apart = run.entrant.ran_on.startswith("gpu") and bool(on_cpu.caller.launches)
+            run.observed_apart = run.entrant.ran_on.startswith("gpu") and bool(
+                on_cpu.caller.launches
+            )
             if self.largest:
                 ranks = {case.args[0].ndim for case in exam.tried}
                 probes.index_overflow(run, on_cpu, self.largest, ranks)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit import floats
+from labkit import floats, vendors
 from labkit.arrays import memory_under
 from labkit.errors import ArgumentError
 from labkit.floats import Kind
@@ -16,7 +16,7 @@ from labkit.study.compare.run import Run
 from labkit.study.compare.source import Program
 from labkit.study.compare.trials import OBSERVED
 from labkit.study.findings import Finding
-from labkit.vendors import ArrayLibrary
+from labkit.vendors import ArrayLibrary, Vendor
 
 _CHECKS = {
     Kind.SPURIOUS_NAN: "not np.isnan(got)",
@@ -33,11 +33,14 @@ def script_for(runs: Sequence[Run], row: Any, device: str | None) -> str:
     """The script fails while the divergence is there, and passes once it is repaired."""
     run, finding = _chosen(runs, row)
     caller, op, args = run.entrant.caller, run.entrant.op, finding.witness.input
-    names, container = op.argument_names(len(args)), caller.container
+    # A library that ran from its source here is called as its users call it, on a GPU.
+    vendor = caller.vendor and vendors.get(caller.vendor.name)
+    names, container = op.argument_names(len(args)), (vendor or caller).container
     library = container.removesuffix("-cuda")
-    program = Program({*names, "result", "got", "want", "traced"}, standalone=bool(caller.vendor))
+    standalone = bool(vendor and (isinstance(vendor, ArrayLibrary) or not caller.launches))
+    program = Program({*names, "result", "got", "want", "traced"}, standalone)
     function = f"run_{re.sub(r'[^0-9A-Za-z]+', '_', run.impl).strip('_')[:30]}".rstrip("_")
-    program.define(function, _function_of(run))
+    program.define(function, _function_of(run, vendor))
     program.expression(import_module(library))
 
     values = dict(zip(names, op.passed(args), strict=True))
@@ -47,7 +50,7 @@ def script_for(runs: Sequence[Run], row: Any, device: str | None) -> str:
         body += [f"with {', '.join(blocks)}:", f"    result = {function}({moved})", ""]
     else:
         body += [f"result = {function}({moved})", ""]
-    body += _check(program, run, finding)
+    body += _check(program, run, finding, container)
     program.noted("\n".join(body))
 
     title = f"{run.impl} {caller.version}".strip()
@@ -79,8 +82,8 @@ def _chosen(runs: Sequence[Run], row: Any) -> tuple[Run, Finding]:
         ) from None
 
 
-def _function_of(run: Run) -> Any:
-    op, vendor = run.entrant.op, run.entrant.caller.vendor
+def _function_of(run: Run, vendor: Vendor | None) -> Any:
+    op = run.entrant.op
     if isinstance(vendor, ArrayLibrary):  # The bare spelling, without the adapter around it.
         return op.vendor(vendor.module, import_module(vendor.module))
     return vendor.native(op, np.dtype(run.dtype)) if vendor else run.entrant.caller.function
@@ -121,7 +124,7 @@ def _blocks(run: Run, finding: Finding, program: Program) -> list[str]:
     return blocks
 
 
-def _check(program: Program, run: Run, finding: Finding) -> list[str]:
+def _check(program: Program, run: Run, finding: Finding, container: str) -> list[str]:
     kind, witness, returns = finding.kind, finding.witness, run.entrant.returns
     if kind in (Kind.RAISED, Kind.INDEX_OVERFLOW):
         return []
@@ -134,9 +137,7 @@ def _check(program: Program, run: Run, finding: Finding) -> list[str]:
     if kind is Kind.WRONG_CONTAINER and len(outputs) > 1:
         return [f"assert isinstance(result, tuple | list | dict) and len(result) == {len(outputs)}"]
     if kind is Kind.WRONG_CONTAINER:
-        wanted = _ARRAY_TYPES.get(
-            run.entrant.caller.container.removesuffix("-cuda"), "cupy.ndarray"
-        )
+        wanted = _ARRAY_TYPES.get(container.removesuffix("-cuda"), "cupy.ndarray")
         return [f"assert isinstance(result, {wanted}) and result.dtype != object, type(result)"]
     result = "result.values" if issubclass(returns, tuple) else "result"
     if len(outputs) > 1:
@@ -148,7 +149,7 @@ def _check(program: Program, run: Run, finding: Finding) -> list[str]:
     if kind is Kind.WRONG_SHAPE:
         return [f"got = tuple(np.shape({result}))", f"assert got == {witness.want}, got"]
     index = ", ".join(map(str, witness.position or ())) or "()"
-    home = run.entrant.caller.container if len(outputs) > 1 else returns.__module__
+    home = container if len(outputs) > 1 or container == "cupy" else returns.__module__
     on_a_device = home.startswith(("torch", "cupy"))
     element = f"{result}[{index}].item()" if on_a_device else f"np.asarray({result})[{index}]"
     return [

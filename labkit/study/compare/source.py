@@ -3,6 +3,8 @@
 import ast
 import functools
 import inspect
+import io
+import linecache
 import sys
 import sysconfig
 from pathlib import Path
@@ -109,7 +111,8 @@ class Program:
         try:
             for module in absent:
                 cloudpickle.register_pickle_by_value(module)
-            return f"pickle.loads({literals.bytes_source(cloudpickle.dumps(value))})"
+            _Pickler(pickled := io.BytesIO()).dump(value)
+            return f"pickle.loads({literals.bytes_source(pickled.getvalue())})"
         except Exception as error:  # An object's own pickling can fail in any way.
             raise ArgumentError(
                 f"The implementation uses a {type(value).__name__}, which a script cannot hold "
@@ -127,6 +130,24 @@ class Program:
             return module.__name__ != "__main__"
         in_packages = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
         return in_packages or file.startswith(sysconfig.get_path("stdlib"))
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A Triton kernel holds a lock, and is compiled from its text, so it is decorated anew."""
+        if type(value).__name__ != "JITFunction":
+            return super().reducer_override(value)
+        lines = linecache.getlines(value.fn.__code__.co_filename)
+        options = {name: getattr(value, name) for name in ("do_not_specialize", "noinline")}
+        return _jitted, (value.fn, lines, options)
+
+
+def _jitted(function: FunctionType, lines: list[str], options: dict[str, Any]) -> Any:
+    import triton
+
+    path = function.__code__.co_filename
+    linecache.cache[path] = 0, None, lines, path
+    return triton.jit(function, **options)
 
 
 def _literal(value: Any) -> str | None:

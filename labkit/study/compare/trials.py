@@ -157,7 +157,7 @@ class Entrant:
     def observe(self, args: Arrays) -> tuple[list[Divergence], list[str]]:
         """The races and uninitialised values of one call, and what a limit left unchecked."""
         unset = ptx.Uninitialised()
-        observers = (unset,)  # RACES
+        observers = ptx.Races(), unset
         outputs: Any = None
         with context.using(observers=observers), warnings.catch_warnings(action="ignore"):
             try:

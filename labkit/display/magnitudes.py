@@ -1,0 +1,72 @@
+"""The largest magnitude along a model, against the limit of its dtype."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from labkit.display import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TICKS = 14
+_LONGEST_NAME = 26
+_DECADES_BELOW_ONE = 6
+_COLOURS = ("#0969da", "#7f8fa6", "#9c8ac9", "#5aa9a2")  # from the narrowest dtype
+
+
+def draw(points: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+    """`points` is a trace's `magnitudes`."""
+    ax = style.axes(ax, 8.4, 4.2)
+    largest = points["largest"].to_numpy()
+    is_drawn = np.isfinite(largest) & (largest > 0)
+    limits = points.groupby("dtype")["limit"].first().sort_values()
+    for n, dtype in enumerate(limits.index):
+        at = np.flatnonzero(is_drawn & (points["dtype"] == dtype))
+        ax.plot(at, largest[at], ".", color=_COLOURS[n % len(_COLOURS)], label=dtype, markersize=5)
+    ax.plot(np.flatnonzero(is_drawn), largest[is_drawn], color=style.MUTED, linewidth=0.4, zorder=1)
+    limit = min(limits.iloc[0], 1e300)  # matplotlib's own arithmetic would overflow
+    ax.axhline(limit, color=style.BAD, linestyle="--", label=f"{limits.index[0]}'s limit")
+    for name, kind, at in (
+        ("inf", "spurious_inf", np.flatnonzero(np.isinf(largest))),
+        ("NaN", "spurious_nan", np.flatnonzero(np.isnan(largest))),
+    ):
+        if at.size:
+            style.mark_off_scale(ax, at, kind, style.KIND_COLOURS[kind], name)
+    if (backward := points["backward"].to_numpy()).any():
+        shade = {"color": style.FAINT, "alpha": 0.6, "step": "mid", "linewidth": 0}
+        band = {"where": backward, "transform": ax.get_xaxis_transform(), "label": "backward"}
+        ax.fill_between(np.arange(len(points)), 0, 1, **band, **shade)
+    low = max(np.log10(largest[is_drawn].min(initial=1)), -_DECADES_BELOW_ONE)
+    high = min(np.log10(largest[is_drawn].max(initial=limit)), 300)
+    span = max(high - low, 1)
+    ax.set_yscale("log")
+    ax.set_ylim(10 ** (low - span / 20), 10 ** min(high + span / 7, 305))
+    _name_places(ax, points)
+    style.label(ax, _headline(points), "ops, in order", "largest magnitude")
+    style.legend(ax)
+    return ax
+
+
+def _name_places(ax: "Axes", points: pd.DataFrame) -> None:
+    """A tick where a module begins, as far as there is room."""
+    names = np.where(points["where"] != "", points["where"], "line " + points["line"].astype(str))
+    ticks = [0]
+    for start in np.flatnonzero(names[1:] != names[:-1]) + 1:
+        if start - ticks[-1] >= len(names) / _TICKS:
+            ticks.append(int(start))
+    short = (x if len(x) <= _LONGEST_NAME else f"…{x[1 - _LONGEST_NAME :]}" for x in names[ticks])
+    ax.set_xticks(ticks, map(style.plain, short), rotation=35, ha="right", rotation_mode="anchor")
+
+
+def _headline(points: pd.DataFrame) -> str:
+    share = (points["largest"] / points["limit"]).to_numpy()
+    special = np.flatnonzero(~np.isfinite(share))
+    row = points.iloc[special[0] if special.size else share.argmax()]
+    op = f"{row['op'].partition('.')[2]}{' (backward)' * bool(row['backward'])}"
+    place = f"{op} in {row['where']}" if row["where"] else f"{op} at line {row['line']}"
+    if special.size:
+        return f"{place} gives the first {'NaN' if np.isnan(row['largest']) else 'infinity'}"
+    reach = f"{row['largest']:.3g}, of {row['dtype']}'s {row['limit']:.5g}"
+    return f"{place} comes nearest to its limit: {reach}"
