@@ -29,11 +29,9 @@ def dtype_source(dtype: np.dtype) -> str:
 def array_source(x: np.ndarray) -> str:
     """An expression for an array with the bits, shape and strides of `x`."""
     if x.size > _LISTED and not any(x.strides):  # too large to have been made
-        return (
-            f"np.zeros({x.shape}, {dtype_source(x.dtype)})"
-            if not x.flat[0]
-            else array_source(x.copy())
-        )
+        if x.flat[0]:
+            return array_source(x.copy())
+        return f"untouched({x.shape}, {dtype_source(x.dtype)})"
     if x.flags.c_contiguous:
         return _flat_source(x.ravel()) + (f".reshape({x.shape})" if x.ndim != 1 else "")
     memory, offset = memory_under(x)

@@ -15,7 +15,6 @@ import numpy as np
 from labkit import vendors
 from labkit.devices import context
 from labkit.errors import Unsupported
-from labkit.floats import Kind
 from labkit.frontends import emulation
 from labkit.ops import Case, Op
 from labkit.study import calling, progress
@@ -24,7 +23,15 @@ from labkit.study.compare.exam import Exam
 from labkit.study.compare.profile import Profile
 from labkit.study.compare.run import Run
 from labkit.study.compare.shrinking import shrink
-from labkit.study.compare.trials import OBSERVED, Arrays, Divergence, Entrant, Recording, size_of
+from labkit.study.compare.trials import (
+    OBSERVED,
+    Arrays,
+    Divergence,
+    Entrant,
+    Recording,
+    is_huge,
+    size_of,
+)
 from labkit.vendors import Vendor, recorded
 
 # An input this short was typed by hand, and its author wants to recognise it in the witness.
@@ -181,13 +188,13 @@ class Plan:
                 on_cpu.caller.launches
             )
             if self.largest:
-                ranks = {case.args[0].ndim for case in exam.tried}
-                probes.index_overflow(run, on_cpu, self.largest, ranks)
+                ranks = {max(x.ndim for x in case.args) for case in exam.tried}
+                exam.refusals += probes.index_overflow(run, on_cpu, self.largest, ranks)
 
     def _shrink(self, run: Run) -> None:
         for finding in run.findings:
             found, judge = run.plainest.pop(finding.key), run.judges[finding.key]
-            if (self.surveying and finding.convention) or finding.kind is Kind.INDEX_OVERFLOW:
+            if (self.surveying and finding.convention) or is_huge(found.args):
                 continue
             typed = self.inputs is not None and all(x.size <= _READABLE_SIZE for x in found.args)
             steps = _STEPS_WHILE_SHRINKING if "EndlessKernel" in found.causes else True

@@ -9,11 +9,11 @@ import numpy as np
 
 from labkit import arrays, floats
 from labkit.devices import context
-from labkit.errors import IndexOverflow, LabkitError, OutOfRange, Unsupported
+from labkit.errors import IndexOverflow, KernelFault, LabkitError, OutOfRange, Unsupported
 from labkit.floats import Kind
 from labkit.ops import Case, Op, large
 from labkit.study.compare.run import Run
-from labkit.study.compare.trials import Arrays, Divergence, Entrant, size_of
+from labkit.study.compare.trials import REFUSALS, Arrays, Divergence, Entrant, raised, size_of
 
 _OBSERVED_SIZE = 2**17  # of one of labkit's cases
 _OBSERVED_INPUTS = 2**22  # elements, in all of the user's inputs
@@ -66,34 +66,40 @@ def _affordable(cases: Sequence[Case]) -> list[Case]:
     return ordered[: max(1, np.count_nonzero(totals <= _OBSERVED_INPUTS))]
 
 
-def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> None:
+def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> list[str]:
     """Run a few blocks on arrays of `largest` elements, whose pages are never touched.
 
-    `ranks` are the numbers of axes that the candidate has been seen to take.
+    `ranks` are the numbers of axes that the candidate takes. Returns why the check could not be
+    made, if that is no choice of the candidate's.
     """
-    op, caller = on_cpu.op, on_cpu.caller
-    reasons, ran = ["the op has no array that could grow so large"], False
+    op, caller, what = on_cpu.op, on_cpu.caller, f"{largest:,} elements"
 
     def made(x: np.ndarray) -> Any:
         if x.flat[0]:  # indices, which point at the last row of a table
             return arrays.from_numpy(x.copy(), caller.container)
         return arrays.untouched(x.shape, x.dtype, caller.container.removesuffix("-cuda"))
 
-    for args in large.huge(op, run.dtype, largest, ranks):
+    declined = []
+    for args in (layouts := list(large.huge(op, run.dtype, largest, ranks))):
         try:
             with context.using(sample=True), warnings.catch_warnings(action="ignore"):
                 caller.native(args, op.passed(args, made))
-            ran = True
-        except IndexOverflow as overflow:
-            words = {"got": "an index that wrapped", "want": "64 bits", "report": str(overflow)}
-            run.note([Divergence(Kind.INDEX_OVERFLOW, args, **words)], on_cpu, 0)
-            return
-        except OutOfRange as error:
-            reasons.append(f"out of range: {error}")
-        except Exception as error:  # Nothing is known of a result that was never computed.
-            reasons.append(f"{type(error).__name__}: {error}")
-    if not ran:
-        run.untried.append(f"{largest:,} elements ({' '.join(reasons[-1].split()).rstrip('.')})")
+        except (*REFUSALS, MemoryError, OSError) as error:
+            return [f"{what} could not be tried: {error}"]
+        except IndexOverflow as error:
+            got, want, kind = "an index that wrapped", "64 bits", Kind.INDEX_OVERFLOW
+            run.note([Divergence(kind, args, got=got, want=want, report=str(error))], on_cpu, 0)
+            return []
+        except KernelFault as error:
+            run.note([raised(args, error)], on_cpu, 0)
+            return []
+        except Exception as error:
+            why = "out of range" if isinstance(error, OutOfRange) else type(error).__name__
+            declined.append((args, f"{why}: {' '.join(str(error).split()).rstrip('.')}"))
+    for args, why in declined[-1:]:
+        shape = "×".join(map(str, max(args, key=np.size).shape))
+        run.untried.append(f"{what}{f' as {shape}' * (len(declined) < len(layouts))} ({why})")
+    return [] if layouts else [f"{op.name} has no array that could have {what}"]
 
 
 def batch_dependence(run: Run, judge: Entrant, given: Arrays | None) -> None:

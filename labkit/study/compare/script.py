@@ -14,7 +14,7 @@ from labkit.errors import ArgumentError
 from labkit.floats import Kind
 from labkit.study.compare.run import Run
 from labkit.study.compare.source import Program
-from labkit.study.compare.trials import OBSERVED
+from labkit.study.compare.trials import OBSERVED, is_huge
 from labkit.study.findings import Finding
 from labkit.vendors import ArrayLibrary, Vendor
 
@@ -45,6 +45,8 @@ def script_for(runs: Sequence[Run], row: Any, device: str | None) -> str:
 
     values = dict(zip(names, op.passed(args), strict=True))
     body = [f"{name} = {program.expression(x)}" for name, x in values.items()]
+    if any("untouched(" in line for line in body):
+        program.imports.add("from labkit.arrays import untouched")
     moved = ", ".join(_moved(name, x, container) for name, x in values.items())
     if blocks := _blocks(run, finding, program):
         body += [f"with {', '.join(blocks)}:", f"    result = {function}({moved})", ""]
@@ -118,7 +120,7 @@ def _blocks(run: Run, finding: Finding, program: Program) -> list[str]:
     if finding.kind in OBSERVED:
         return [*blocks, "lk.trace() as traced"]
     endless = finding.kind is Kind.RAISED and finding.witness.got.startswith("EndlessKernel")
-    if endless or finding.kind is Kind.INDEX_OVERFLOW:
+    if endless or finding.kind is Kind.INDEX_OVERFLOW or is_huge(finding.witness.input):
         program.imports.add("from labkit.devices import context")
         blocks.append(f'context.using("cpu", {"max_steps" if endless else "sample"}=True)')
     return blocks

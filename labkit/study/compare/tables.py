@@ -18,7 +18,7 @@ from labkit.ops import Op
 from labkit.study import findings
 from labkit.study.compare.plan import Outcome, Skip, launching
 from labkit.study.compare.run import Run
-from labkit.study.compare.trials import Arrays, Recording, Trial
+from labkit.study.compare.trials import Arrays, Recording, Trial, is_huge
 
 _SUMMARY = ("impl", "dtype", "role", "version", "ran_on", "results", *KINDS, "max_ulp")
 _MOST_ANSWERS = 40
@@ -120,7 +120,7 @@ def _questions(
         tuple(x.tobytes() for x in witness.input): (op, witness.input, witness.position)
         for run in runs
         for finding in run.findings
-        if finding.kind is not Kind.INDEX_OVERFLOW
+        if not is_huge(finding.witness.input)
         for op, witness in [(run.judges[finding.key].op, finding.witness)]
     }
     return [(op, args, at or (0,) * args[0].ndim) for op, args, at in distinct.values()]

@@ -29,6 +29,7 @@ REFUSALS = (
     *(errors.UnsupportedInstruction, errors.InvalidPtx, errors.ExecutorLimit),
 )
 _LONGEST_MESSAGE = 300
+_MOST_MADE = 2**20
 
 
 @dataclass(frozen=True)
@@ -244,6 +245,11 @@ class Recording(Entrant):
 
 def size_of(args: Arrays) -> int:
     return sum(x.size for x in args)
+
+
+def is_huge(args: Arrays) -> bool:
+    """Whether they only stand for the arrays of `largest=`, and must never be made."""
+    return any(x.size > 1 and not any(x.strides) for x in args) and size_of(args) > _MOST_MADE
 
 
 def raised(args: Arrays, error: BaseException) -> Divergence:

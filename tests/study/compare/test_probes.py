@@ -69,8 +69,8 @@ def test_a_32_bit_offset_is_found_without_the_memory(index, found):
     result = check("negative", negate, inputs=[np.ones((2, 3))], largest=2**32)
     assert kinds(result) == found and "not tried" not in repr(result)
     if found:
-        assert "line 2" in repr(result) and "1048576×4096" in repr(result)
-        with pytest.raises(lk.KernelFault, match="line 2"):
+        assert "wraps to -2,147,483,648" in repr(result) and "1048576×4096" in repr(result)
+        with pytest.raises(lk.KernelFault, match="32 bits"):
             exec(result.script(), {})
 
 

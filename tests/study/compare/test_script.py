@@ -204,3 +204,10 @@ def test_a_row_that_is_not_there_is_refused():
         check("abs", np.abs, inputs=SPECIALS).script()
     with pytest.raises(lk.ArgumentError, match="from 0 to 0"):
         check("relu", relu_dropping_nan, inputs=SPECIALS).script(1)
+
+
+def test_a_witness_from_cupy_s_source_is_a_script_for_a_gpu_without_labkit():
+    pytest.importorskip("cupy")
+    script = lk.compare("multiply", None, ["cupy"], inputs=[([1e-40], [2])]).script()
+    assert "cupy.asarray(x)" in script and "result[0].item()" in script
+    assert "labkit" not in script and "pickle" not in script
