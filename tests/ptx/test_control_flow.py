@@ -10,6 +10,7 @@ import random
 import numpy as np
 import pytest
 
+from labkit.ptx.codegen import kernel
 from tests.ptx.support import run
 
 WORDS, LONGS = [f"%r{i}" for i in range(5)], [f"%d{i}" for i in range(3)]
@@ -104,7 +105,10 @@ def run_one_thread(program, thread, threads):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_warp_computes_what_its_threads_would_alone(seed):
+def test_a_warp_computes_what_its_threads_would_alone(seed, monkeypatch):
+    if seed % 4 == 0:  # as a long kernel is lowered
+        monkeypatch.setattr(kernel, "_LONG", 0)
+        monkeypatch.setattr(kernel, "_PIECE", 2)
     rng = random.Random(seed)
     program, threads = random_program(rng, blocks=rng.randrange(2, 10)), 71
     got = run(as_ptx(program), np.zeros((threads, 8), np.uint64), block=(threads, 1, 1))

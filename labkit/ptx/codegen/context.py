@@ -66,7 +66,7 @@ class Context:
     waking: Value  # the lanes that this call starts or wakes
     addresses: AddressMap
     whole_rows: bool  # no warp spans two rows of its block, so %tid.x rises across it
-    varying: set[Register]  # those that may differ between lanes: a hint, never relied on
+    is_long: bool  # so that the time to compile it matters more than the time to run it
     is_plain: bool  # warps wait only for the whole block, so grid.py schedules them
     sleeps: bool  # the kernel has a barrier, or yields
     is_apart: bool = False  # some lanes may be elsewhere while the present block runs

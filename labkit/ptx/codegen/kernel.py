@@ -6,6 +6,7 @@ run on, and a later call wakes them. The registers that they will need live in t
 """
 
 import ctypes
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.jit import Library
 from labkit.ptx.llvm.target import Target
 from labkit.ptx.llvm.values import I32, I64, POINTER, Value, integer
-from labkit.ptx.passes.divergence import Divergence, specials_of, yields
+from labkit.ptx.passes.divergence import Divergence, yields
 from labkit.ptx.passes.flow import Block, Loop, flatten, loops
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import registers_derived_from
@@ -29,13 +30,15 @@ from labkit.ptx.runtime import grid, scheduler, watchdog
 from labkit.ptx.runtime.addresses import AddressMap
 from labkit.ptx.runtime.executable import Executable, load_runtime
 from labkit.ptx.runtime.layout import Record, Warp, Worker
-from labkit.ptx.runtime.transfers import TRANSFERS
 from labkit.ptx.syntax.tree import Immediate, Instruction, Register
 
 _RUN_WARP, _RUN_BLOCK = "run_warp", "run_block"
 
 _SHORT = 4  # so few cheap instructions cost less to run with no lanes than to test and skip
 _INLINED = 400  # up to so many instructions, the call of run_warp is a cost worth saving
+# LLVM's time to allocate registers grows faster than a function's length. So past this many
+# instructions they all live in the frame, and blocks are cut into pieces.
+_LONG, _PIECE = 600, 48
 _WATCHED_TURNS = 256, 16  # how often the watchdog sees an innermost loop, and any other
 _WATCHED_REGISTERS = 12
 
@@ -53,8 +56,6 @@ def compile_kernel(
     work = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
         load_runtime(grid.define_grid).address(grid.ENTRY)
     )
-    for name in lowered.unit.declarations.keys() & TRANSFERS.keys():
-        load_runtime(TRANSFERS[name])
     library, context = Library(lowered.unit), lowered.context
     if context.is_plain:
         entries = library.address(_RUN_BLOCK), 0
@@ -76,7 +77,9 @@ def lower(routine: Routine, addresses: AddressMap, target: Target, whole_rows: b
         for instruction in block.instructions
         if held & plan.numbering.bits(instruction.writes())
     }
-    vectors = registers_derived_from(routine.body, lambda i: i in masked or not may_be_scalar(i))
+    vectors = registers_derived_from(
+        routine.body, lambda i: i in masked or not may_be_scalar(i, plan.varying)
+    )
     while True:
         lowering = _Lowering(plan, addresses, Unit(target), whole_rows, vectors)
         lowered = lowering.lower()
@@ -90,17 +93,10 @@ class _Plan(Divergence):
     """The analyses, which hold however often the kernel is lowered."""
 
     def __init__(self, routine: Routine, whole_rows: bool) -> None:
-        varies = partial(varies_by_lane, whole_rows=whole_rows)
-        super().__init__(routine, varies)
         self.length = len(routine.body)
-        self.scattered = registers_derived_from(
-            routine.body,
-            lambda i: (
-                i.does(Effect.ATOMIC, Effect.CALL)
-                or i.space == "local"
-                or any(map(varies, specials_of(i)))
-            ),
-        )
+        self.is_long = self.length > _LONG
+        varies = partial(varies_by_lane, whole_rows=whole_rows)
+        super().__init__(routine, varies, _PIECE if self.is_long else None)
         sleeping = [block for block in self.blocks if block.sleeps]
         self.entries = [self.blocks[0], *(block.successors[0] for block in sleeping)]
         self.kept = {  # the registers that outlast some sleep
@@ -108,6 +104,11 @@ class _Plan(Divergence):
             for block in self.entries[1:]
             for register in self.numbering.registers(self.liveness.live_in[block])
         }
+        if self.is_long:
+            self.kept = {r for i in routine.body for r in i.writes() + i.reads()}
+        writes = Counter(register for i in routine.body for register in i.writes())
+        unset = self.numbering.registers(self.liveness.live_in[self.blocks[0]])
+        self.set_once = {register for register, count in writes.items() if count == 1} - {*unset}
         # Plain: the only wait is at one barrier, for the whole block.
         ends = {
             (end.does(Effect.PASS), end.operands) for end in (b.instructions[-1] for b in sleeping)
@@ -162,12 +163,12 @@ class _Lowering:
             waking,
             addresses,
             whole_rows,
-            plan.scattered,
+            plan.is_long,
             plan.is_plain,
             sleeps=len(plan.entries) > 1,
         )
         self.masks = {block: code.variable(I32, 0) for block in self.blocks}
-        self.slots = Slots(self.context, vectors, plan.kept)
+        self.slots = Slots(self.context, vectors, plan.kept, plan.set_once)
 
     def lower(self) -> Lowered:
         plan, code = self.plan, self.code

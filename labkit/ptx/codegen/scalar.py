@@ -9,10 +9,10 @@ from dataclasses import replace
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.ramps import LAST_LANE, Ramp
 from labkit.ptx.codegen.special import special_ramp
-from labkit.ptx.llvm.values import I32, Value, integer
+from labkit.ptx.isa.effects import Effect
+from labkit.ptx.llvm.values import I32, LANES, Value
 from labkit.ptx.runtime.addresses import through_window
 from labkit.ptx.syntax.tree import (
-    Address,
     Immediate,
     Instruction,
     Operand,
@@ -22,22 +22,30 @@ from labkit.ptx.syntax.tree import (
 )
 
 _FORMS = re.compile(
-    r"""(?: mov | cvta(?:\.to)?\.(?:global|shared|local|const) | ld\.param | cvt\.[su](?:32|64)
-          | add | sub | shl | (?:mul|mad)\.(?:lo|wide) | and | or | xor | min | max
+    r"""(?: mov | cvta(?:\.to)?\.(?:global|shared|local|const) | cvt\.[su](?:32|64)
+          | add | sub | neg | not | shl | shr | div | rem
+          | (?:mul|mad)\.(?:lo|wide) | and | or | xor | min | max
           | setp\.(?:eq|ne|lt|le|gt|ge)
         ) \.[bsu](?:32|64)""",
     re.VERBOSE,
 )
+_MIRROR = str.maketrans("lg", "gl")
 
 
-def may_be_scalar(instruction: Instruction) -> bool:
+def _is_known(instruction: Instruction) -> bool:
     return not instruction.guard and _FORMS.fullmatch(instruction.name) is not None
+
+
+def may_be_scalar(instruction: Instruction, varying: set[Register]) -> bool:
+    if instruction.does(Effect.LOAD) and not instruction.guard:
+        return varying.isdisjoint(instruction.writes())
+    return _is_known(instruction)
 
 
 def lower_as_scalar(op: Operation) -> bool:
     """Whether the instruction could be lowered this way, and has been."""
     instruction = op.instruction
-    if not may_be_scalar(instruction) or not instruction.has_result:
+    if not _is_known(instruction) or not instruction.has_result:
         return False
     target = instruction.operands[0]
     result = _compute(op, instruction.sources) if isinstance(target, Register) else None
@@ -53,11 +61,9 @@ def as_ramp(op: Operation, operand: Operand, bits: int) -> Ramp | None:
     found = None
     match operand:
         case Immediate(value, None):
-            found = Ramp(op.code.constant(integer(bits), value))
+            found = Ramp.constant(op.code, bits, value)
         case Symbol(name, offset) if name in op.context.addresses.symbols:
-            found = Ramp(
-                op.code.constant(integer(bits), op.context.addresses.symbols[name] + offset)
-            )
+            found = Ramp.constant(op.code, bits, op.context.addresses.symbols[name] + offset)
         case Special(name):
             found = special_ramp(op.context, name)
         case Register() if isinstance(held := op.registers.held(operand), Ramp):
@@ -68,16 +74,14 @@ def as_ramp(op: Operation, operand: Operand, bits: int) -> Ramp | None:
 def _compute(op: Operation, sources: tuple[Operand, ...]) -> Ramp | Value | None:
     modifiers = op.instruction.modifiers
     bits, signed = int(modifiers[-1][1:]), modifiers[-1][0] == "s"
-    if op.opcode == "ld":
-        return _parameter(op, sources, bits)
     wide = 2 * bits if "wide" in modifiers else bits
-    widths = (bits, 32 if op.opcode == "shl" else bits, wide)
+    widths = (bits, 32 if op.opcode in ("shl", "shr") else bits, wide)
     ramps = [as_ramp(op, source, width) for source, width in zip(sources, widths, strict=False)]
     if None in ramps or len(ramps) != len(sources) or wide > 64:
         return None
     match op.opcode, [ramp for ramp in ramps if ramp], sources:
         case "cvta", [a], _ if "global" not in modifiers:
-            return replace(a, base=through_window(a.base, leaves="to" in modifiers))
+            return replace(a, base=through_window(a.base, leaves="to" in modifiers), clear=0)
         case (("mov" | "cvta"), [a], _):
             return a
         case "cvt", [a], _:
@@ -93,23 +97,32 @@ def _compute(op: Operation, sources: tuple[Operand, ...]) -> Ramp | Value | None
         case "mad", [a, b, c], _:
             product = _product(a, b, sources[1], wide, signed)
             return product and product.plus(c)
-        case (("and" | "or" | "xor"), [a, b], _) if a.is_uniform and b.is_uniform:
-            return Ramp(a.base.binary(op.opcode, b.base))
+        case "neg", [a], _:
+            return a.scaled(-1)
+        case "not", [a], _:
+            return a.scaled(-1).moved(-1)
+        case "shr", [a, _], [_, Immediate(count)] if 0 <= count < bits:
+            return a.shifted_right(count, signed)
+        case (("and" | "or" | "xor"), [a, b], _) if a.is_uniform or b.is_uniform:
+            a, b = (a, b) if b.is_uniform else (b, a)
+            return a.masked(b) if op.opcode == "and" else a.merged(op.opcode, b)
+        case (("div" | "rem"), [a, b], _) if a.is_uniform and b.is_uniform:
+            return Ramp(_divide(op.opcode, a.base, b.base, signed))
         case (("min" | "max"), [a, b], _) if a.is_uniform and b.is_uniform:
             return Ramp((a.base.min if op.opcode == "min" else a.base.max)(b.base, signed))
         case "setp", [a, b], _ if b.is_uniform:
             return _compare(a, b.base, modifiers[0], signed)
+        case "setp", [a, b], _ if a.is_uniform:
+            return _compare(b, a.base, modifiers[0].translate(_MIRROR), signed)
     return None
 
 
-def _parameter(op: Operation, sources: tuple[Operand, ...], bits: int) -> Ramp | None:
-    layout = op.context.addresses
-    match sources:
-        case [Address(Symbol(name), offset)] if name in layout.parameter_offsets:
-            start = layout.parameter_offsets[name] + offset
-            if 0 <= start <= layout.parameter_bytes - bits // 8:
-                return Ramp(op.context.worker["parameters"].offset(start).load(integer(bits)))
-    return None
+def _divide(name: str, a: Value, b: Value, signed: bool) -> Value:
+    """By zero gives all ones. By -1 is kept from the host, which would trap on the least number."""
+    a, b = a.freeze(), b.freeze()
+    negates = b.eq(-1) & signed
+    result = a.binary("su"[not signed] + name, (b.eq(0) | negates).select(1, b))
+    return b.eq(0).select(-1, negates.select(-result, result))
 
 
 def _product(a: Ramp, b: Ramp, factor: Operand, bits: int, signed: bool) -> Ramp | None:
@@ -129,6 +142,8 @@ def _compare(a: Ramp, b: Value, test: str, signed: bool) -> Value | None:
     first = a.base.compare(predicate, b)
     if a.is_uniform:
         return first.resize(32, signed=True).as_lanes()
+    if a.step == 1 and not a.jump and a.clear & LAST_LANE == LAST_LANE:  # it cannot wrap
+        return _lanes_that_pass(a.base, b, test, sign).as_lanes()
     if test in ("eq", "ne") or not 0 < a.step < 2**20:
         return None
     end = a.base + LAST_LANE * a.step
@@ -137,3 +152,12 @@ def _compare(a: Ramp, b: Value, test: str, signed: bool) -> Value | None:
     with code.when(~(is_even & first.eq(end.compare(predicate, b))).freeze(), rarely=True):
         lanes.set(a.spread().compare(predicate, b).ballot())
     return lanes.get().as_lanes()
+
+
+def _lanes_that_pass(base: Value, bound: Value, test: str, sign: str) -> Value:
+    """The mask, where lane i holds base + i."""
+    distance = (bound - base).min(LANES).resize(64)
+    at = base.compare(f"{sign}le", bound).select(1 << distance, 0)
+    below = at.eq(0).select(at, at - 1)
+    lanes = {"eq": at, "ne": ~at, "lt": below, "ge": ~below, "le": below | at, "gt": ~(below | at)}
+    return lanes[test].resize(32)

@@ -50,12 +50,13 @@ _Cell = Variable | _InFrame
 
 
 class _RampSlot:
-    def __init__(self, model: Ramp, cell: Callable[[Type], _Cell]) -> None:
-        self.step, self.jump = model.step, model.jump
+    def __init__(self, model: Ramp, cell: Callable[[Type], _Cell], is_set_once: bool) -> None:
+        self.step, self.jump, self.clear = model.step, model.jump, model.clear * is_set_once
         self.base, self.last = cell(model.base.type), cell(I32)
 
     def get(self) -> Ramp:
-        return Ramp(self.base.get(), self.step, self.jump, self.last.get() if self.jump else None)
+        last = self.last.get() if self.jump else None
+        return Ramp(self.base.get(), self.step, self.jump, last, self.clear)
 
     def set(self, ramp: Ramp) -> None:
         self.base.set(ramp.base)
@@ -69,7 +70,10 @@ class Slots:
     If a later value does not fit there, the register joins `misfits`, and lowering starts again.
     """
 
-    def __init__(self, context: Context, vectors: set[Register], kept: set[Register]) -> None:
+    def __init__(
+        self, context: Context, vectors: set[Register], kept: set[Register], set_once: set[Register]
+    ) -> None:
+        self._set_once = set_once
         self._context, self._vectors, self._kept = context, vectors, kept
         self._slots: dict[Register, _Cell | _RampSlot] = {}
         self.misfits: set[Register] = set()
@@ -92,7 +96,9 @@ class Slots:
         held = registers.held(register)
         ramp = held if isinstance(held, Ramp) and only_in is None else None
         if ramp and register not in self._slots and register not in self._vectors:
-            self._slots[register] = _RampSlot(ramp, partial(self._cell, register))
+            self._slots[register] = _RampSlot(
+                ramp, partial(self._cell, register), register in self._set_once
+            )
         slot = self._slot(register)
         if not isinstance(slot, _RampSlot):
             value = stored(registers[register])

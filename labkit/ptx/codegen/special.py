@@ -1,7 +1,7 @@
 """The read-only registers, such as %tid.x."""
 
 from labkit.ptx.codegen.context import Context
-from labkit.ptx.codegen.ramps import Ramp
+from labkit.ptx.codegen.ramps import LAST_LANE, Ramp
 from labkit.ptx.limits import MAX_THREADS
 from labkit.ptx.llvm.values import I32, LANES, Value
 
@@ -45,11 +45,14 @@ def special_ramp(context: Context, name: str) -> Ramp | None:
     stem, _, axis = name.removeprefix("%").partition(".")
     match stem:
         case "tid" if context.whole_rows:
-            return Ramp(_thread_ids(context, axis).load(I32), step=int(axis == "x"))
+            base = _thread_ids(context, axis).load(I32)
+            return (
+                Ramp(base, 1, clear=-MAX_THREADS % 2**32 | LAST_LANE) if axis == "x" else Ramp(base)
+            )
         case "ntid" | "ctaid" | "nctaid" | "clusterid" | "nclusterid":
             return Ramp(worker[f"{stem.replace('cluster', 'cta')}_{axis}"])
         case "laneid":
-            return Ramp(context.code.constant(I32, 0), step=1)
+            return Ramp(context.code.constant(I32, 0), step=1, clear=2**32 - 1)
         case "warpid":
             return Ramp(context.warp["first_thread"] // LANES)
         case "dynamic_smem_size":

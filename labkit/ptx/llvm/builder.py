@@ -8,8 +8,10 @@ from functools import wraps
 from labkit.ptx.llvm.target import Target
 from labkit.ptx.llvm.values import VOID, Code, Type, Value, Variable  # noqa: F401
 
-# Without these, LLVM splits AVX-512 vectors in half on Intel processors.
+# Without the first two, LLVM splits AVX-512 vectors in half on Intel processors. Tuning for AMD's
+# adds a second scheduling pass, which takes a fifth of the time and gains nothing.
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_X86_TUNING = ' "tune-cpu"="icelake-server"'
 
 
 class Unit:
@@ -48,7 +50,8 @@ class Builder(Code):
         linkage = "" if self.inline is None else "internal "
         inlining = {None: "", True: "alwaysinline", False: "noinline"}[self.inline]
         signature = f"{self.result} @{self.name}({', '.join(map(str, self.arguments))})"
-        head = f"define {linkage}{signature} {inlining} {_ATTRIBUTES} {{"
+        attributes = _ATTRIBUTES + _X86_TUNING * self.unit.target.has("avx2")
+        head = f"define {linkage}{signature} {inlining} {attributes} {{"
         return "\n".join([head, *self._allocations, *self._lines, "unreachable", "}"])
 
 

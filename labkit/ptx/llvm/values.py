@@ -355,6 +355,20 @@ class Code:
         self._start(after)
 
     @contextmanager
+    def usually(self, condition: Value) -> Iterator[Callable[[], None]]:
+        """Like `when`. The body is handed a function, after whose call comes the rare other arm."""
+        then, other, after = self._fresh(), self._fresh(), self._fresh()
+
+        def otherwise() -> None:
+            self.line(f"br label %{after}")
+            self.line(f"{other}:")
+
+        self.line(f"br {~condition}, label %{other}, label %{then}, !prof {_UNLIKELY}")
+        self.line(f"{then}:")
+        yield otherwise
+        self._start(after)
+
+    @contextmanager
     def loop(self) -> Iterator[Callable[[Value], None]]:
         """Repeat the body. It is handed a function that leaves the loop if a condition holds."""
         head, after = self._fresh(), self._fresh()
@@ -415,3 +429,16 @@ def concatenate(vectors: list[Value]) -> Value:
         both = list(range(2 * vectors[0].type.lanes))
         vectors = [a.shuffle(both, b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
     return vectors[0]
+
+
+def interleave(columns: list[Value]) -> Value:
+    """From a vector for each element to one vector that has each lane's elements together."""
+    order = [element * LANES + lane for lane in range(LANES) for element in range(len(columns))]
+    return concatenate(columns).shuffle(order) if len(columns) > 1 else columns[0]
+
+
+def deinterleave(data: Value) -> list[Value]:
+    count = data.type.lanes // LANES
+    if count == 1:
+        return [data]
+    return [data.shuffle(list(range(element, count * LANES, count))) for element in range(count)]

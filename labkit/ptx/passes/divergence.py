@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.passes.flow import Block, Loop, build_blocks, flatten, schedule
+from labkit.ptx.passes.flow import Block, Loop, build_blocks, cut, flatten, schedule
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import Liveness, Numbering
 from labkit.ptx.syntax.tree import Group, Instruction, Register, Special, leaves
@@ -50,8 +50,12 @@ class Divergence:
     `varies` says which special registers differ between lanes.
     """
 
-    def __init__(self, routine: Routine, varies: Callable[[str], bool]) -> None:
+    def __init__(
+        self, routine: Routine, varies: Callable[[str], bool], longest: int | None = None
+    ) -> None:
         self.blocks = build_blocks(routine.body, sleeps)
+        if longest:
+            self.blocks = [piece for block in self.blocks for piece in cut(block, longest)]
         self.nodes = schedule(self.blocks)
         self.numbering = Numbering()
         self.liveness = Liveness(self.blocks, self.numbering)

@@ -69,6 +69,17 @@ def build_blocks(
     return _merge_chains(_reverse_post_order([entry], lambda block: block.successors))
 
 
+def cut(block: Block, longest: int) -> Iterator[Block]:
+    """Make a chain of short blocks of it. It stays the first of them."""
+    while len(block.instructions) > longest:
+        rest = Block(block.instructions[longest:], block.exits, block.sleeps)
+        del block.instructions[longest:]
+        block.exits, block.sleeps = [Exit(None, rest)], False
+        yield block
+        block = rest
+    yield block
+
+
 def in_line(blocks: list[Block]) -> list[Instruction]:
     """The opposite of `build_blocks`."""
     names = {block: f"block#{number}" for number, block in enumerate(blocks)}

@@ -17,7 +17,7 @@ _loaded: list[Library] = []
 @cache
 def load_runtime(define: Callable[[Unit], None]) -> Library:
     """Compile functions that kernels share, and let kernels call them by name."""
-    unit = Unit(target.choose("native"))
+    unit = Unit(target.choose())
     define(unit)
     library = Library(unit)
     _loaded.append(library)  # racing threads may each load one, and either may be called

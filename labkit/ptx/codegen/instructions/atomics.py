@@ -10,7 +10,7 @@ from labkit.ptx.codegen.instructions.memory import claim_access, elements
 from labkit.ptx.codegen.instructions.table import BITS, INTEGERS, instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE
 from labkit.ptx.codegen.operation import Operation
-from labkit.ptx.llvm.values import LANES, Value, integer, join, split
+from labkit.ptx.llvm.values import LANES, Value, deinterleave, integer, join, split
 from labkit.ptx.runtime.addresses import is_narrow
 from labkit.ptx.runtime.transfers import checked_place
 from labkit.ptx.syntax.tree import TYPE_BITS
@@ -57,7 +57,7 @@ def atomic(op: Operation) -> None:
             memory.store(updated(name, type_, old, given, is_global=~is_narrow(place)))
             context.data_buffer.offset(lane * size + index * bits // 8).store(old)
     if has_result:
-        olds = access.deinterleave(context.data_buffer.load(integer(bits).vector(count * LANES)))
+        olds = deinterleave(context.data_buffer.load(integer(bits).vector(count * LANES)))
         for item, old in zip(elements(op, operands[0], count), olds, strict=True):
             op.write(item, old)
 

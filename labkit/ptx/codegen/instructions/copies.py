@@ -154,7 +154,7 @@ def edit_tensor_map(op: Operation) -> None:
         claim_whole_warp(op)
         words = op.code.lane_ids(I64) * 4
         to, source = (
-            access.Place(addresses(op, address, space) + words, None, False)
+            access.Place(addresses(op, address, space) + words, None)
             for address, space in zip(i.operands, ("global", "shared"), strict=False)
         )
         return access.store(op, to, access.load(op, source, 32, 1, op.mask), op.mask)
@@ -165,4 +165,4 @@ def edit_tensor_map(op: Operation) -> None:
     if not 0 <= axis < MAX_RANK:
         raise op.malformed(f"a tensor has at most {MAX_RANK} dimensions")
     place = addresses(op, address, i.space) + (field.offset + axis * bits // 8)
-    return access.store(op, access.Place(place, None, False), op.read(value, bits), op.mask)
+    return access.store(op, access.Place(place, None), op.read(value, bits), op.mask)

@@ -107,7 +107,7 @@ def move_fragment(op: Operation) -> None:
             start.spread() + (elements * bits >> 3) + (index % in_line * (width // 8)).resize(64)
         )
         mask = op.mask & 2 ** min(total - first, LANES) - 1
-        places.append((access.Place(addresses.freeze(), None, False), mask))
+        places.append((access.Place(addresses.freeze(), None), mask))
 
     # Where each element of the registers is in what the lanes move. Small ones go by the byte.
     unit = max(bits, 8)

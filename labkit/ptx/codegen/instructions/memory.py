@@ -3,7 +3,8 @@
 from labkit.ptx.codegen import access
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
-from labkit.ptx.llvm.values import Value, integer
+from labkit.ptx.codegen.ramps import Ramp
+from labkit.ptx.llvm.values import integer
 from labkit.ptx.runtime.addresses import (
     NARROW_SHIFT,
     NARROW_SLOTS,
@@ -77,14 +78,14 @@ def is_in_space(op: Operation) -> None:
 def load(op: Operation) -> None:
     space, count, (result, address) = claim_access(op, 2)
     bits, signed = op.integer_type(_SIZED_TYPES)
-    values = _kernel_parameter(op, address, bits, count) or access.deinterleave(
-        access.load(op, access.locate(op, address, space), bits, count, op.mask)
+    values = _kernel_parameter(op, address, bits, count) or access.load_columns(
+        op, access.locate(op, address, space), bits, count
     )
     for item, value in zip(elements(op, result, count), values, strict=True):
         op.write(item, value, signed)
 
 
-def _kernel_parameter(op: Operation, address: Operand, bits: int, count: int) -> list[Value]:
+def _kernel_parameter(op: Operation, address: Operand, bits: int, count: int) -> list[Ramp]:
     """A parameter that is read by name needs no check at run time."""
     layout, size = op.context.addresses, bits // 8
     match address:
@@ -93,7 +94,7 @@ def _kernel_parameter(op: Operation, address: Operand, bits: int, count: int) ->
             if not 0 <= start <= layout.parameter_bytes - size * count:
                 raise op.malformed("it reads outside the kernel's parameters")
             base = op.context.worker["parameters"]
-            return [base.offset(start + i * size).load(integer(bits)).splat() for i in range(count)]
+            return [Ramp(base.offset(start + i * size).load(integer(bits))) for i in range(count)]
     return []
 
 
@@ -101,8 +102,8 @@ def _kernel_parameter(op: Operation, address: Operand, bits: int, count: int) ->
 def store(op: Operation) -> None:
     space, count, (address, source) = claim_access(op, 2)
     bits, _ = op.integer_type(_SIZED_TYPES)
-    data = access.interleave([op.read(item, bits) for item in elements(op, source, count)])
-    access.store(op, access.locate(op, address, space), data, op.mask)
+    columns = [op.read(item, bits) for item in elements(op, source, count)]
+    access.store_columns(op, access.locate(op, address, space), columns)
 
 
 @instruction("membar", "fence", "griddepcontrol", "nanosleep", "pmevent")

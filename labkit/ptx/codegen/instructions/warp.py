@@ -7,8 +7,8 @@ from labkit.ptx.codegen.formats import F32, settle_nan
 from labkit.ptx.codegen.instructions.arithmetic import extreme
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
-from labkit.ptx.llvm.builder import outlined
-from labkit.ptx.llvm.values import I32, LANES, Value, concatenate
+from labkit.ptx.llvm.lanes import permute
+from labkit.ptx.llvm.values import Value
 from labkit.ptx.runtime.layout import Fault, fail
 
 
@@ -34,29 +34,6 @@ def check_missed(op: Operation) -> None:
         fail(op.context.worker, Fault.MISSED, thread=warp["first_thread"])
 
 
-def _permute(values: Value, sources: Value) -> Value:
-    if not values.code.unit.target.has("avx512f"):
-        return _permute_by_lane(values, sources)
-    halves = [list(range(16)), list(range(16, LANES))]
-    low, high = (values.shuffle(half) for half in halves)
-    name = "llvm.x86.avx512.vpermi2var.d.512"
-    return concatenate(
-        [values.code.call(low.type, name, low, sources.shuffle(h), high) for h in halves]
-    )
-
-
-@outlined
-def _permute_by_lane(values: Value, sources: Value) -> Value:
-    code = values.code
-    table, chosen = code.allocate(str(values.type)), code.allocate(str(values.type))
-    table.store(values)
-    chosen.store(sources.freeze() & 31)
-    with code.count(code.constant(I32, LANES)) as lane:
-        place = chosen.offset(lane * 4)
-        place.store(table.offset(place.load(I32) * 4).load(I32))
-    return chosen.load(values.type)
-
-
 @instruction("shfl")
 def shuffle(op: Operation) -> None:
     op.choice(("sync",))
@@ -77,7 +54,7 @@ def shuffle(op: Operation) -> None:
     # What a lane that is not running gives is undefined. Here it is 0, so that runs repeat.
     offered = op.mask.as_lanes().select(value, 0)
     result, predicate = op.results_pair()
-    op.write(result, _permute(offered, in_range.select(source, lane)))
+    op.write(result, permute(offered, in_range.select(source, lane)))
     op.write(predicate, in_range)
 
 
