@@ -1,7 +1,7 @@
 """Hold a result against the right answer, element by element."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,10 @@ class Answer:
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Answer":
         """The same answer with its elements rearranged by `change`."""
 
-        def moved(field: Any) -> Any:
-            if np.ndim(field) == 0:
-                return field
-            return change(np.broadcast_to(field, np.shape(self.value)))
+        def moved(part: Any) -> Any:
+            if np.ndim(part) == 0:
+                return part
+            return change(np.broadcast_to(part, np.shape(self.value)))
 
         also = tuple((moved(where), moved(value)) for where, value in self.also)
         rest = map(moved, (self.any_zero, self.undefined, self.bias))
@@ -72,6 +72,7 @@ class Expected:
     # The answer when subnormal inputs are read as zero. Only a wrong result needs it worked out.
     if_flushed: Callable[[], np.ndarray] | None = None
     dtype_kinds: str = ""  # accept every dtype of these NumPy kinds, such as "iu" for an index
+    part_of: "Expected | None" = field(default=None, repr=False)  # what `take` took it from
     may_be_float32: bool = False  # in place of a half type; it is then rounded, and judged
     mismatch: Any = Kind.INACCURATE  # what a wrong element is called, when it is not a float
 
@@ -115,14 +116,14 @@ class Expected:
 
     def take(self, picks: np.ndarray | int) -> "Expected":
         """What is expected of these positions along the result's first axis."""
-        taken: dict[str, Any] = {
-            name: field[picks, ...]
-            for name, field in vars(self).items()
-            if isinstance(field, np.ndarray) and field.ndim
+        taken = {
+            name: x[picks, ...] if isinstance(x, np.ndarray) and x.ndim else x
+            for name, x in vars(self).items()
         }
         if whole := self.if_flushed:
             taken["if_flushed"] = lambda: whole()[picks, ...]
-        return replace(self, also=tuple(other[picks, ...] for other in self.also), **taken)
+        taken |= {"also": tuple(other[picks, ...] for other in self.also), "part_of": self}
+        return type(self)(**taken)
 
     @np.errstate(all="ignore")
     def judge(self, got: Any, max_ulp: float | None = None) -> Verdict:
@@ -154,16 +155,19 @@ class Expected:
         return Kind.OK if got.shape == self.want.shape else Kind.WRONG_SHAPE
 
     def _classify(self, result: np.ndarray, max_ulp: float | None) -> tuple[np.ndarray, np.ndarray]:
-        form = format_of(result.dtype)
         got, want = result.astype(np.float64), self.want.astype(np.float64)
+        # Nearly every result is right, and this is all that it takes to see that.
+        error = np.abs((got - want) / self.unit - self.offset)
+        within = (error < (self.budget if max_ulp is None else max_ulp)) & (got != 0)
+        if within.all() or (within | same_bits(result, self.want)).all():
+            return np.zeros(got.shape, np.uint8), np.asarray(error)
+
+        form = format_of(result.dtype)
         excess = self._steps(got) - self._steps(want, past=0) - self.offset
         error = np.abs(excess)
         ulp = np.where(np.isfinite(got) & np.isfinite(want), error, np.nan)
         within = self._within(got, want, excess, max_ulp)
         plainly_fine = same_bits(result, self.want) | (within & (got != 0))
-        if plainly_fine.all():
-            return np.zeros(got.shape, np.uint8), ulp
-
         zeros = (got == 0) & (want == 0)
         underflowed = is_subnormal(self.want) & (got == 0)
         skipped = is_subnormal(self.want) & (np.abs(got) == form.smallest_normal)

@@ -1,9 +1,11 @@
 """Ops that reduce a row to one value, or map it to another row."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -16,6 +18,8 @@ from labkit.ops.cases import accumulating, rows
 from labkit.ops.cases.values import ordinary
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
 from labkit.ops.params import axes_of
+
+_in_use: WeakValueDictionary[Any, Expected] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +102,23 @@ class Rowwise(Op):
 
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
         axis = -1 if self.in_batches else self.params.get("axis")
-        by_row = replace(self, params={**self.params, "axis": -1})
         if self.in_batches:
-            args = tuple(ordinary(form, (3, 40), rng) for _ in range(self.arity))
+            apart = rng.spawn(1)[0]  # so that the batches are those that the vectors came from
+            args = tuple(ordinary(form, (3, 40), apart) for _ in range(self.arity))
             yield Case("ordinary", args, self.expect(args))
         for families, batch in self._families(form, rng, brief, many=axis is not None):
-            # Single rows share one run of the reference.
-            together = by_row.expect(batch) if axis is None else None
+            together = self._of_rows(batch) if axis is None or self.in_batches else None
             for row, (family, args) in enumerate(rows.laid_out(families, batch, axis)):
-                yield Case(family, args, together.take(row) if together else self.expect(args))
+                expected = together.take(row) if together and axis is None else together
+                yield Case(family, args, expected or self.expect(args))
+
+    def _of_rows(self, batch: Args) -> Expected:
+        """The rows share one run of the reference, as vectors and again as a batch."""
+        by_row = replace(self, params={**self.params, "axis": -1})
+        digests = ((x.shape, x.dtype, zlib.crc32(x.tobytes())) for x in batch)
+        key = self.reference, self.max_ulp, repr(by_row.settings), *digests
+        _in_use[key] = expected = _in_use.get(key) or by_row.expect(batch)
+        return expected
 
     def _families(
         self, form: Format, rng: np.random.Generator, brief: bool, many: bool

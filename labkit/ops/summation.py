@@ -62,10 +62,10 @@ def loss(form: Format, terms: np.ndarray, rescaled: bool = False) -> np.ndarray:
 
     `rescaled` is for terms that a kernel may hold times any constant, such as exponentials.
     """
-    exact = adds_exactly(form, terms)
-    if exact.all():
-        return np.zeros(exact.shape, terms.dtype)
-    return np.where(exact, 0, inexact_loss(form, terms, rescaled))
+    inexact, lost = ~adds_exactly(form, terms), np.zeros(terms.shape[:-1], terms.dtype)
+    if inexact.any():
+        lost[inexact] = inexact_loss(form, terms[inexact], rescaled)
+    return lost
 
 
 @np.errstate(all="ignore")

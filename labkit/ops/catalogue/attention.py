@@ -34,8 +34,17 @@ def _row_sums(x: np.ndarray) -> np.ndarray:
     return x.sum(axis=-1, keepdims=True)
 
 
+def _roughly(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b for a budget. BLAS has no long double, so that is scaled to fit float64."""
+    if a.dtype != np.longdouble:
+        return a @ b
+    rows, columns = (np.abs(x).max(axis, keepdims=True) for x, axis in ((a, -1), (b, -2)))
+    left, right = (finite_part(x.astype(np.float64)) for x in (a / rows, b / columns))
+    return (left @ right) * rows * columns
+
+
 def _root_sum_square(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.square(a) @ np.square(b))
+    return np.sqrt(_roughly(np.square(a), np.square(b)))
 
 
 def _through(weights: np.ndarray, visible: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -43,7 +52,7 @@ def _through(weights: np.ndarray, visible: np.ndarray, x: np.ndarray) -> np.ndar
     total = weights @ finite_part(x)
     if not np.isfinite(x).all():
         for end, where in (np.inf, x == np.inf), (-np.inf, x == -np.inf), (np.nan, np.isnan(x)):
-            total = total + np.where(visible @ where, end, 0)
+            total = total + np.where(visible.astype(np.float32) @ where > 0, end, 0)
     return total
 
 
@@ -76,8 +85,8 @@ class Precision:
         steady = moved + rate * size
         scatter = np.sqrt(alike) * _root_sum_square(steady + SCATTER * rounded, x)
         share = finite_part(_row_sums(steady + rounded) / _row_sums(size))
-        scatter += share * np.abs(weights @ x) + vanishing @ np.abs(x)
-        return np.minimum((steady + rounded + vanishing) @ np.abs(x), scatter)
+        scatter += share * np.abs(_roughly(weights, x)) + _roughly(vanishing, np.abs(x))
+        return np.minimum(_roughly(steady + rounded + vanishing, np.abs(x)), scatter)
 
 
 @dataclass(frozen=True)
@@ -145,12 +154,12 @@ class Weights:
 
         def spread(weights: np.ndarray) -> np.ndarray:
             mean = value - middle
-            moment = weights @ np.square(offsets) - 2 * mean * (weights @ offsets)
+            moment = _roughly(weights, np.square(offsets)) - 2 * mean * _roughly(weights, offsets)
             return np.abs(moment + np.square(mean) * _row_sums(weights))
 
         scatter = np.sqrt(self.alike * spread(np.square(moved)))
         # An error in the scale itself sharpens or flattens the whole row.
-        tilted = (p * (self.scores - _row_sums(p * self.scores))) @ offsets
+        tilted = _roughly(p * (self.scores - _row_sums(p * self.scores)), offsets)
         scatter += (2 * precision.stored + precision.rate(q.shape[-1])) * np.abs(tilted)
         slack = np.minimum(np.sqrt(_row_sums(moved) * spread(moved)), scatter)
         slack += precision.of_product(p, 0, v, self.alike)
@@ -193,7 +202,7 @@ def _backward(
 
     y, y_error = weights.output(q, k, v)
     dp = dy @ _flipped(v)
-    inner = _row_sums(dy * _through(p, visible, v))
+    inner = _row_sums(dy * (y if np.isfinite(v).all() else _through(p, visible, v)))
     spoiled = np.where(weights.broken, np.nan, p)
     ds = np.where(visible, spoiled * (dp - inner), 0)
     dp, inner = finite_part(dp), finite_part(inner)
@@ -215,7 +224,9 @@ def _backward(
     seen = _flipped(visible)
     dq = gradient(ds, ds_error, visible, k, weights.alike, scale)
     # One error in `inner` reaches all of a query's keys alike.
-    dq = replace(dq, slack=dq.slack + abs(scale) * inner_error * np.abs(p @ finite_part(k)))
+    dq = replace(
+        dq, slack=dq.slack + abs(scale) * inner_error * np.abs(_roughly(p, finite_part(k)))
+    )
     dk = gradient(_flipped(ds), _flipped(ds_error), seen, q, across, scale)
     dv = gradient(_flipped(np.where(visible, spoiled, 0)), _flipped(moved), seen, dy, across, 1)
     # Within a tile, 0 * NaN takes a value that is not finite anywhere in its head.
