@@ -85,13 +85,7 @@ class ArrayLibrary(Vendor):
     remedy: str  # How to install the library.
 
     def unavailable(self) -> str | None:
-        try:
-            import_module(self.module)
-        except ModuleNotFoundError as error:
-            return f"{error.name} is not installed: {self.remedy}"
-        except Exception as error:  # A broken install can fail in any way.
-            return f"importing {self.module} raised {type(error).__name__}: {error}"
-        return None
+        return why_not_importable(self.module, self.remedy)
 
     def version(self) -> str:
         return str(import_module(self.module).__version__)
@@ -103,3 +97,13 @@ class ArrayLibrary(Vendor):
         if not self.has(op):
             raise Unsupported(f"{self.name} has no {op.name}")
         return op.vendor(self.module, import_module(self.module))
+
+
+def why_not_importable(module: str, remedy: str) -> str | None:
+    try:
+        import_module(module)
+    except ModuleNotFoundError as error:
+        return f"{error.name} is not installed: {remedy}"
+    except Exception as error:  # A broken install can fail in any way.
+        return f"importing {module} raised {type(error).__name__}: {error}"
+    return None

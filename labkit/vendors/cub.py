@@ -40,6 +40,14 @@ def _version() -> str:
     return f"{number // 100_000}.{number // 100 % 1000}.{number % 100}"
 
 
+def _on_rows(op: str, reduces: bool, x: np.ndarray) -> np.ndarray:
+    rows, length = x.shape
+    if op == "sort" and length > _LONGEST_SORT:
+        raise Unsupported(f"a block of cub's sorts at most {_LONGEST_SORT:,} elements")
+    kernel = _kernel(op, CXX_TYPES[x.dtype.name])
+    return kernel.launch(rows, _THREADS, (x, out(rows if reduces else x.shape), length))
+
+
 class Cub(Vendor):
     name = "cub"
     container = "numpy"
@@ -61,15 +69,7 @@ class Cub(Vendor):
     def native(self, op: Op, dtype: np.dtype) -> Callable[..., Any]:
         if not self.has(op) or dtype.name not in CXX_TYPES:
             raise Unsupported(f"cub has no {dtype} {op.name}")
-        kernel = _kernel(op.name, CXX_TYPES[dtype.name])
-
-        def on_rows(x: np.ndarray) -> np.ndarray:
-            rows, length = x.shape
-            if op.name == "sort" and length > _LONGEST_SORT:
-                raise Unsupported(f"a block of cub's sorts at most {_LONGEST_SORT:,} elements")
-            shape = rows if "keepdims" in op.settings else x.shape
-            return kernel.launch(rows, _THREADS, (x, out(shape), length))
-
+        on_rows = functools.partial(_on_rows, op.name, "keepdims" in op.settings)
         return functools.partial(by_rows, on_rows, **op.settings)
 
 

@@ -12,9 +12,8 @@ from labkit import arrays
 from labkit.devices import context
 from labkit.errors import Unsupported
 from labkit.frontends import emulation
-from labkit.vendors.base import ArrayLibrary, Op
+from labkit.vendors.base import Op, Vendor, why_not_importable
 from labkit.vendors.rows import by_rows
-from labkit.vendors.torch import Torch
 
 _TILE, _LONGEST_ROW, _PRODUCT_TILE = 256, 2048, 16
 _ELEMENTWISE = {"abs", "ceil", "cos", "erf", "exp", "exp2", "floor", "fma", "log", "log2"}
@@ -29,14 +28,19 @@ _ALONG_ROWS = {
 }
 
 
-class Triton(ArrayLibrary):
-    name = module = "triton"
+class Triton(Vendor):
+    name = "triton"
     container = "numpy"
     is_slow = True
-    remedy = "pip install 'numerics-labkit[triton]'"
 
     def unavailable(self) -> str | None:
-        return super().unavailable() or Torch().unavailable()
+        remedy = "pip install 'numerics-labkit[triton]'"
+        return why_not_importable("triton", remedy) or why_not_importable("torch", remedy)
+
+    def version(self) -> str:
+        import triton
+
+        return str(triton.__version__)
 
     def has(self, op: Op) -> bool:
         return op.name in {*_ELEMENTWISE, *_ALONG_ROWS, *_PRODUCTS, "astype"} and not op.blends
