@@ -69,9 +69,10 @@ class Program:
             return "NotImplementedError"
         if isinstance(value, ModuleType):
             return self._import(value.__name__) if self._is_installed(value) else None
-        name, home = getattr(value, "__name__", None), str(getattr(value, "__module__", ""))
+        name = str(getattr(value, "__name__", "")).removeprefix("cupy_")  # as its ufuncs have
+        home = str(getattr(value, "__module__", ""))
         for module in filter(None, map(sys.modules.get, (*_PUBLIC_HOMES, "cupy", home))):
-            if vars(module).get(str(name)) is value and self._is_installed(module):
+            if vars(module).get(name) is value and self._is_installed(module):
                 return f"{self._import(module.__name__)}.{name}"
         return None
 
