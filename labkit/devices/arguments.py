@@ -47,6 +47,13 @@ class Mismatch(Exception):
 
 
 def convert(parameter: Parameter, value: Any, strided: bool = False) -> Argument:
+    if parameter.rank is not None:
+        array = _pointer(parameter, value, strided=True)
+        if array is None or array.ndim != parameter.rank:
+            raise Mismatch(
+                f"takes an array of {parameter.rank} dimensions, and got {_shown(value)}."
+            )
+        return array
     if parameter.is_pointer:
         return _pointer(parameter, value, strided)
     if parameter.cxx_type is None:
@@ -59,6 +66,13 @@ def convert(parameter: Parameter, value: Any, strided: bool = False) -> Argument
     if len(lanes) != parameter.lanes:
         raise Mismatch(f"takes a tuple of {parameter.lanes} numbers, and got {_shown(value)}.")
     return b"".join(_scalar(parameter.dtype, lane) for lane in lanes)
+
+
+def accessor(parameter: Parameter, array: arrays.Array) -> bytes:
+    """The struct through which a PyTorch accessor finds the array."""
+    numbers = [*array.shape, *(step // array.itemsize for step in array.strides)]
+    code = "i" if parameter.size == _POINTER_SIZE + 4 * len(numbers) else "q"
+    return struct.pack(f"<Q{len(numbers)}{code}", arrays.address_of(array), *numbers)
 
 
 def _pointer(parameter: Parameter, value: Any, strided: bool) -> arrays.Array | None:

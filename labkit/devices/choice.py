@@ -2,27 +2,6 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
-from typing import Any
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("requested", "resolve"):  # moved to `context`
-        return getattr(import_module("labkit.devices.context"), name)
-    raise AttributeError(name)
-
-
-@contextmanager
-def using(device: str | None) -> Iterator[str]:
-    context = import_module("labkit.devices.context")
-    with context.using(resolved := context.resolve(device)):
-        yield resolved
-
-
-def using_cores(count: int | None) -> Any:
-    return import_module("labkit.devices.context").using(cores=count)
 
 
 @functools.cache

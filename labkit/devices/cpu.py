@@ -28,8 +28,8 @@ def launch(
 ) -> None:
     """Run to the end. Arrays on a GPU are copied to the host and back.
 
-    `unwritten` holds the indices of the arguments that nothing has written yet. `reachable` holds
-    arrays that are no arguments, and that the kernel may find through a stored pointer.
+    `reachable` holds arrays that are no arguments, and that the kernel may find through a stored
+    pointer. `unwritten` holds the indices, in the two together, of those that hold nothing yet.
     """
     settings = context.current()
     record = settings.record(context.Launch(name, "cpu", strided=strided))
@@ -44,7 +44,7 @@ def launch(
     options: dict[str, Any] = {}
     if settings.observers:
         options["observers"] = settings.observers
-        options["unwritten"] = [args[index] for index in unwritten]
+        options["unwritten"] = [[*args, *reachable][index] for index in unwritten]
     if settings.max_steps is not None:
         options["max_steps"] = settings.max_steps
     if settings.sample is not None:

@@ -50,11 +50,12 @@ class LoadedKernel:
         args: Sequence[Argument],
         shared: int,
         parameters: Sequence[Parameter],
+        reachable: Sequence[Any] = (),
     ) -> None:
         """Run to the end. NumPy arrays are copied to the device and back."""
-        mirrors = Mirrors(args, cupy)
+        mirrors = Mirrors([*args, *reachable], cupy)
         try:
-            self.enqueue(grid, block, mirrors.args, shared)
+            self.enqueue(grid, block, mirrors.args[: len(args)], shared)
         except _CUDA_ERRORS as error:
             raise LimitExceeded(
                 f"The GPU refuses to launch {self.label} with block {block} and {shared:,} bytes "
@@ -67,6 +68,7 @@ class LoadedKernel:
                 f"{self.label} failed on the GPU: {error}. CUDA stays unusable until Python "
                 'restarts. Launch it with device="cpu" to learn the line, thread and buffer.'
             ) from None
+        parameters = [*parameters, *(one for one in parameters if one.rank is not None)]
         for index in mirrors.copy_back([parameter.is_const for parameter in parameters]):
             raise KernelFault(f"{self.label} wrote to {parameters[index].name}, a read-only array.")
 

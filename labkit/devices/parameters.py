@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from labkit import ptx
 
@@ -23,6 +23,10 @@ _SCALARS = {
     "double": "float64",
     "__half": "float16",
     "__nv_bfloat16": "bfloat16",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "c10::Float8_e4m3fn": "float8_e4m3fn",
+    "c10::Float8_e5m2": "float8_e5m2",
     "__nv_fp8_e4m3": "float8_e4m3fn",
     "__nv_fp8_e5m2": "float8_e5m2",
 }
@@ -36,6 +40,7 @@ _PACKED = {
     "dim3": ("uint32", 3),
 }
 _VECTOR = re.compile(r"(u?)(char|short|int|long|float|double)(?:long)?([1-4])(?:_\d+a)?")
+_ACCESSOR = re.compile(r"at::GenericPackedTensorAccessor<(.+), (\d+)ul, [\w:]+, [a-z ]+>")
 _QUALIFIER = re.compile(r"\s*\b(?:const|volatile|restrict)\b")
 
 
@@ -49,6 +54,7 @@ class Parameter:
     is_const: bool = False  # of what it points to
     dtype: str | None = None  # of the value or of what it points to; None for void and structs
     lanes: int = 1  # 4 for a float4
+    rank: int | None = None  # of a PyTorch accessor: a pointer, then as many sizes and strides
 
     def __str__(self) -> str:
         return f"{self.cxx_type or '.' + self.ptx_type} {self.name}"
@@ -70,6 +76,10 @@ def parameters(
 
 
 def _typed(name: str, cxx_type: str, variable: ptx.Variable) -> Parameter:
+    if accessor := _ACCESSOR.fullmatch(cxx_type):
+        shown = f"PackedTensorAccessor<{accessor[1]}, {accessor[2]}>"
+        pointer = _typed(name, f"{accessor[1]}*", variable)
+        return replace(pointer, cxx_type=shown, rank=int(accessor[2]))
     # "float const (*) [4]", a pointer to rows, takes the same arrays as "float const*".
     spelling = re.sub(r" \([*&]\)( ?\[\d+\])+$", "*", cxx_type)
     is_pointer = spelling.endswith(("*", "&"))

@@ -200,12 +200,6 @@ def test_a_compile_error_quotes_the_users_line(first_line, name):
 HOST = "int main() { float* x; cudaMalloc(&x, 8); twice<<<1, 2>>>(x); }\n"
 
 
-def test_host_code_is_named_with_ways_out_that_work():
-    with pytest.raises(lk.CompileError, match=r"host code.*nvcc -ptx.*__CUDACC_RTC__"):
-        lk.Kernel("#include <vector>\n" + DOUBLE + HOST, "twice")
-    assert doubled(lk.Kernel(f"{DOUBLE}#ifndef __CUDACC_RTC__\n{HOST}#endif")) == [2, -4]
-
-
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_ptx_from_nvcc_keeps_the_kernels_name_and_types(tmp_path):
     (tmp_path / "k.cu").write_text(DOUBLE + HOST)

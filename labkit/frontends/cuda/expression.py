@@ -10,7 +10,7 @@ import numpy as np
 from labkit import arrays
 from labkit.devices.context import resolve
 from labkit.errors import ArgumentError, CompileError
-from labkit.frontends.cuda import declarations
+from labkit.frontends.cuda.cxx import tokens
 from labkit.frontends.cuda.kernel import Kernel
 from labkit.frontends.cuda.source import Source
 
@@ -123,8 +123,8 @@ def elementwise(
     if not isinstance(expression, str) or not expression.strip():
         raise ArgumentError(f'expression is {expression!r}. Pass one such as "powf(x, y)".')
     dtype = _float_dtype(dtype)
-    code = declarations.on_one_line(expression).rstrip("; ")
-    used = re.findall(rf"(?<![\w.])[{_VARIABLES}]\b", declarations.bare_code(code))
+    code = tokens.on_one_line(expression).rstrip("; ")
+    used = re.findall(rf"(?<![\w.])[{_VARIABLES}]\b", tokens.bare_code(code))
     arity = _VARIABLES.index(max(used, default="x")) + 1
     flags = flags if isinstance(flags, str) or not np.iterable(flags) else list(flags)
     try:

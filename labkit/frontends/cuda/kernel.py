@@ -1,6 +1,7 @@
 """One CUDA kernel, for both devices."""
 
 import contextlib
+import dataclasses
 import functools
 import operator
 import os
@@ -47,7 +48,7 @@ class Kernel:
         self.arch = context.current().arch if arch is None else arch
         self._capability = options.capability(self.arch)
         if not origin.is_ptx:
-            self._build = build.from_cuda(origin, name, self.flags, self._capability)
+            self._build = build.Compilation.of(origin, self.flags, self._capability).build(name)
         elif self.flags:
             raise ArgumentError("PTX is compiled already, so flags would change nothing.")
         else:
@@ -58,7 +59,13 @@ class Kernel:
         self.parameters = self._build.parameters
         self.unit = self._build.unit  # the source with its local headers; None for PTX
         self._names = [parameter.name for parameter in self.parameters]
+        self._accessors = [i for i, one in enumerate(self.parameters) if one.rank is not None]
+        self._defaults: dict[str, bytes] = {}
         self._images: dict[str, tuple[bytes, str]] = {}
+        if arch is not None and self._sm < self._build.module.sm:
+            raise ArgumentError(
+                f"{self.name} is PTX for sm_{self._build.module.sm}, which {arch} cannot run."
+            )
 
     def __repr__(self) -> str:
         return " ".join([f"<Kernel {self._declaration()}", *self.flags]) + ">"
@@ -71,6 +78,8 @@ class Kernel:
     def program(self) -> "ptx.Program":
         """The kernel as the CPU executor runs it."""
         module = self._build.module
+        if self.arch is not None and self._sm > module.sm:  # old PTX, on a new card's tensor cores
+            module = dataclasses.replace(module, sm=self._sm)
         sources = self.unit.texts if self.unit else None
         return ptx.Program(module, self._build.symbol, label=self.name, sources=sources)
 
@@ -81,9 +90,9 @@ class Kernel:
     def cubin(self, arch: str | None = None) -> bytes:
         """The machine code for an architecture such as "sm_90". Building it needs no GPU."""
         capability = self._capability if arch is None else options.capability(arch)
-        if self.unit is None:
+        if (unit := self._build.compiled) is None:
             return assembler.cubin(self.ptx, capability)
-        return build.cubin(self.unit, self._build.expression, self.flags, capability).image
+        return build.cubin(unit, self._build.expression, self.flags, capability).image
 
     def launch(
         self,
@@ -108,15 +117,22 @@ class Kernel:
         seed = None if seed is None else _count("seed", seed)
         checked = self.check_arguments(args, strided)
         outputs = [index for index, arg in enumerate(args) if isinstance(arg, Out)]
+        passed, reachable = self._with_accessors(checked) if self._accessors else (checked, ())
         if place == "gpu" and not settings.observers:
             ptx.check_launch(self._build.module.entries[self._build.symbol], *dims, shared)
             record = settings.record(context.Launch(self.name, "gpu", gpu_name(), strided=strided))
-            self.on_gpu().run(*dims, checked, shared, self.parameters)
+            self.on_gpu().run(*dims, passed, shared, self.parameters, reachable)
             record.finished = True
         else:
-            unwritten = [index for index in outputs if args[index].fill is None]
-            launch = self.program, self.name, *dims, checked, shared, self._names
-            cpu.launch(*launch, seed=seed, strided=strided, unwritten=unwritten)
+            unwritten = [
+                len(passed) + self._accessors.index(index) if index in self._accessors else index
+                for index in outputs
+                if args[index].fill is None
+            ]
+            launch = self.program, self.name, *dims, passed, shared, self._names
+            cpu.launch(
+                *launch, seed=seed, strided=strided, unwritten=unwritten, reachable=reachable
+            )
         if len(outputs) > 1:
             return tuple(checked[index] for index in outputs)
         return checked[outputs[0]] if outputs else None
@@ -141,19 +157,16 @@ class Kernel:
                 f"args must be a tuple, not {type(args).__name__}. For one argument, write (x,)."
             )
         missing = len(self.parameters) - len(args)
-        if missing and not self._may_omit(missing):
-            raise ArgumentError(
-                f"{self._declaration()} takes {len(self.parameters)} arguments, "
-                f"and got {len(args)}."
-            )
+        omitted = self._omitted(missing) if missing else ()
         checked = []
-        for parameter, value in zip(self.parameters, [*args, *[None] * missing], strict=True):
+        for parameter, value in zip(self.parameters, args, strict=False):
             try:
                 if isinstance(value, Out):
                     value = _allocate(value, parameter, args)
                 checked.append(arguments.convert(parameter, value, strided))
             except arguments.Mismatch as mismatch:
                 raise mismatch.refusal(self.name, parameter) from None
+        checked += omitted
         return checked
 
     def on_gpu(self) -> "LoadedKernel":
@@ -168,15 +181,46 @@ class Kernel:
 
     def _image(self, capability: str, driver_version: int) -> tuple[bytes, str]:
         """What a card is to load, a cubin if one can be built, and the kernel's symbol in it."""
-        if self.unit and str(self._sm) == capability:
+        if (unit := self._build.compiled) and str(self._sm) == capability:
             name = self._build.expression
-            image, (symbol,) = build.cubin(self.unit, name, self.flags, self._capability)
+            image, (symbol,) = build.cubin(unit, name, self.flags, self._capability)
             return image, symbol
         with contextlib.suppress(CompileError):  # the driver may still be able, or will say why not
             return assembler.cubin(self.ptx, capability), self._build.symbol
         return assembler.for_driver(self.ptx, driver_version), self._build.symbol
 
-    def _may_omit(self, count: int) -> bool:
+    def _with_accessors(self, checked: list[Any]) -> tuple[list[Any], Sequence[arrays.Array]]:
+        """The arguments with a struct for each accessor, and the arrays that those point to."""
+        passed = list(checked)
+        for index in self._accessors:
+            passed[index] = arguments.accessor(self.parameters[index], checked[index])
+        return passed, [checked[index] for index in self._accessors]
+
+    def _omitted(self, count: int) -> Sequence[arguments.Argument]:
+        """What stands for the last arguments, which the caller left out."""
+        if 0 < count <= len(self._build.defaults):
+            pairs = zip(self.parameters[-count:], self._build.defaults[-count:], strict=True)
+            return [self._default(*pair) for pair in pairs]
+        if self._ends_in_scratch(count):
+            return [None] * count
+        wanted = len(self.parameters)
+        raise ArgumentError(
+            f"{self._declaration()} takes {wanted} arguments, and got {wanted - count}."
+        )
+
+    def _default(self, parameter: Parameter, declaration: str) -> arguments.Argument:
+        if declaration not in self._defaults:
+            assert self.unit
+            compilation = build.Compilation(self.unit, self.flags, self._capability)
+            helper = compilation.build_default(self._build, declaration)
+            value = np.zeros(parameter.size, np.uint8)
+            ptx.Program(helper.module, helper.symbol).run((1, 1, 1), (1, 1, 1), [value])
+            self._defaults[declaration] = value.tobytes()
+        if parameter.is_pointer and any(self._defaults[declaration]):
+            raise ArgumentError(f"In {self.name}, `{declaration}` is an address. Pass an array.")
+        return None if parameter.is_pointer else self._defaults[declaration]
+
+    def _ends_in_scratch(self, count: int) -> bool:
         """Triton appends pointers to scratch memory, which most of its kernels never read."""
         function = self._build.module.entries[self._build.symbol]
         from_triton = self.unit is None and function.required_block is not None

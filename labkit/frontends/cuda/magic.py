@@ -7,9 +7,10 @@ from typing import Any
 
 from labkit.devices import context
 from labkit.errors import ArgumentError
-from labkit.frontends.cuda import build, declarations, options
+from labkit.frontends.cuda import build, options
+from labkit.frontends.cuda.cxx import names, tokens
 from labkit.frontends.cuda.kernel import Kernel
-from labkit.frontends.cuda.source import Source, gather, read
+from labkit.frontends.cuda.source import Source, read
 
 
 def define_kernels(line: str, cell: str, namespace: dict[str, Any]) -> None:
@@ -31,7 +32,7 @@ def define_kernels(line: str, cell: str, namespace: dict[str, Any]) -> None:
 
 def _redefined(line: str, cell: str, namespace: dict[str, Any]) -> list[str]:
     """The variables that the cell seems meant to set. It may be far from valid C++."""
-    code = declarations.bare_code(cell)
+    code = tokens.bare_code(cell)
     meant = {*re.findall(r"\bvoid\s+(\w+)", code), *re.findall(r"(\w+)\s*\(", code)}
     meant.update(re.findall(r"(?<!\S)[\"']?(\w+)", line))
     return [name for name in sorted(meant) if isinstance(namespace.get(name), Kernel)]
@@ -53,7 +54,7 @@ def _compile(line: str, cell: str) -> dict[str, Kernel]:
     kernels = {}
     for request in requests or _plain_kernels(source, flags, arch):
         variable, _, name = request.rpartition("=")
-        variable = variable or declarations.bare_name(name)
+        variable = variable or names.bare_name(name)
         if variable in kernels:
             raise ArgumentError(
                 f"Two kernels would both be called {variable}. "
@@ -64,8 +65,7 @@ def _compile(line: str, cell: str) -> dict[str, Kernel]:
 
 
 def _plain_kernels(source: Source, flags: list[str], arch: str | None) -> list[str]:
-    unit = gather(source, options.include_dirs(flags))
-    known = build.kernel_names(unit, flags, f"compute_{options.capability(arch)}")
+    known = build.Compilation.of(source, flags, options.capability(arch)).kernel_names()
     if plain := [name for name in known if not name.endswith("<...>")]:
         return plain
     if not known:

@@ -32,12 +32,22 @@ class Compiled(NamedTuple):
 class Rejected(Exception):
     """NVRTC refused the source or an option. Its log is the message."""
 
+    def __init__(self, log: str, advice: str = "") -> None:
+        super().__init__(log)
+        self.advice = advice
+
 
 def version() -> str:
     from cuda.bindings import nvrtc
 
     _library()
     return "{}.{}".format(*_checked(nvrtc.nvrtcVersion()))
+
+
+def provides(header: str) -> bool:
+    """Whether the header is one of NVIDIA's, or has a stand-in."""
+    paths = (os.path.join(folder, header) for folder in _include_dirs())
+    return header in shims.stand_ins() or any(map(os.path.isfile, paths))
 
 
 def build(unit: Unit, expressions: Sequence[str], flags: Sequence[str], arch: str) -> Compiled:
@@ -49,7 +59,9 @@ def build(unit: Unit, expressions: Sequence[str], flags: Sequence[str], arch: st
         *flags,
         *(f"--include-path={folder}" for folder in _include_dirs()),
     ]
-    headers = shims.headers_for("\n".join([*unit.texts.values(), *expressions]))
+    if unit.needs is not None:  # of what is not marked __device__, only constexpr code is left
+        options.append("-default-device")
+    headers = shims.headers_for("\n".join([*unit.linked.values(), *expressions]), unit.needs)
     if _reads_only_the_unit(unit, flags):
         # The unit has all that lies in the user's folders. Without them, NVRTC can read no more.
         sealed = [option for option in options if not option.startswith("-I")]

@@ -6,10 +6,12 @@ those their usual names.
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 PRELUDE = "labkit_prelude.h"
+_TORCH = "labkit_torch.h"
+_INCLUDE = Path(__file__).parent / "include"
 
 _MATH = """
     abs fabs fmod remainder remquo fma fmax fmin fdim exp exp2 expm1 log log2 log10 log1p pow sqrt
@@ -27,14 +29,20 @@ _TRAITS = """
     is_base_of_v is_trivially_copyable is_trivially_copyable_v remove_const remove_const_t remove_cv
     remove_cv_t remove_reference remove_reference_t remove_pointer remove_pointer_t decay decay_t
     make_signed make_signed_t make_unsigned make_unsigned_t common_type common_type_t
-    underlying_type underlying_type_t void_t declval
+    underlying_type underlying_type_t void_t declval conjunction conjunction_v disjunction
+    disjunction_v negation is_void is_void_v is_class is_class_v is_reference is_reference_v
+    is_array is_array_v is_scalar is_scalar_v is_empty is_trivial is_trivial_v is_standard_layout
+    is_standard_layout_v is_constructible is_constructible_v is_invocable is_invocable_v
+    invoke_result invoke_result_t add_const add_const_t add_pointer add_pointer_t remove_extent
+    remove_extent_t extent extent_v alignment_of alignment_of_v aligned_storage aligned_storage_t
 """
 
 # A standard header, and the names that its libcu++ counterpart lends to namespace std.
 _FROM_LIBCUDACXX = {
     "limits": "numeric_limits",
     "type_traits": _TRAITS,
-    "utility": "pair make_pair swap declval integer_sequence index_sequence make_index_sequence",
+    "utility": """pair make_pair swap declval move forward integer_sequence index_sequence
+        make_integer_sequence make_index_sequence""",
     "array": "array get",
     "tuple": "tuple make_tuple tie get",
     "complex": "complex",
@@ -49,6 +57,9 @@ _IMPLICIT = {
     "limits": {"numeric_limits"},
     "type_traits": set(_TRAITS.split()),
     "utility": set(_FROM_LIBCUDACXX["utility"].split()),
+    "cstring": {"memcpy", "memset"},
+    "cstdint": set(_INTEGERS),
+    **{header: {header} for header in ("array", "tuple", "complex")},
 }
 
 # The prelude or NVRTC itself has all that device code can use of these. The host-only ones are
@@ -56,7 +67,7 @@ _IMPLICIT = {
 _EMPTY = """
     fenv.h float.h cfloat stddef.h cstddef stdio.h stdlib.h string.h assert.h cassert stdbool.h
     time.h ctime errno.h unistd.h sys/time.h sys/types.h initializer_list new device_functions.h
-    math_functions.h cuda.h cuda_profiler_api.h iostream iomanip fstream sstream string vector map
+    math_functions.h cuda_profiler_api.h iostream iomanip fstream sstream string vector map
     set unordered_map memory numeric random chrono stdexcept
 """
 
@@ -83,6 +94,35 @@ template <class T> __device__ constexpr const T& clamp(const T& x, const T& low,
 }
 """
 
+# cuda::std knows the limits of __half. std does not, and gives 0, which is a bug worth finding.
+_LIMITS = """
+#include <cuda/std/limits>
+#include <cuda/std/type_traits>
+namespace std {
+template <class T> struct labkit_no_limits {
+  static constexpr bool is_specialized = false, is_integer = false, has_infinity = false;
+#define LABKIT_ZERO(name) __device__ static constexpr T name() { return T(); }
+  LABKIT_ZERO(min) LABKIT_ZERO(max) LABKIT_ZERO(lowest) LABKIT_ZERO(epsilon)
+  LABKIT_ZERO(infinity) LABKIT_ZERO(quiet_NaN) LABKIT_ZERO(denorm_min)
+};
+template <class T> struct numeric_limits : ::cuda::std::conditional_t<
+    ::cuda::std::is_arithmetic_v<T>, ::cuda::std::numeric_limits<T>, labkit_no_limits<T>> {};
+template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
+}
+"""
+_CUDA_VERSION = "#define CUDA_VERSION CUDART_VERSION\n"
+
+# What cuBLAS's, PyTorch's and other host headers bring along, by the words that show its use.
+_BROUGHT = {
+    "cuda_fp16.h": re.compile(r"half2?|__\w*half\w*"),
+    "cuda_bf16.h": re.compile(r"(__)?nv_bfloat16\w*|__\w*bfloat16\w*"),
+    "cuda_fp8.h": re.compile(r"__nv_\w*fp8\w*|Float8_e\w+"),
+    "cuComplex.h": re.compile(r"cu(Float|Double)?Complex"),
+    _TORCH: re.compile(r"at|c10|torch|C10_\w+|CUDA_KERNEL_ASSERT"),
+}
+_OWN_HALF = re.compile(r"#\s*define\s+__CUDA_NO_|\b(struct|class)\s+(__)?half\b")
+
+_DEVICE_RUNTIME = re.compile(r"\bcuda(GridDependencySynchronize|TriggerProgrammaticLaunch)")
 _STD_NAME = re.compile(r"(?<![\w:])(?:::)?std::(\w+)")
 _INTEGER_NAME = re.compile(
     r"\bu?int(?:\d+|ptr)_t\b|\b(?:U?(?:INT\d*|SHRT|L?LONG|CHAR)|SCHAR|SIZE)_M(?:AX|IN)\b"
@@ -93,21 +133,43 @@ _OWN_CONSTANT = re.compile(r"\b(?:float|double|auto)\s+((?:FLT|DBL|M)_\w+|INFINI
 _OWN_STD = re.compile(r"\bnamespace\s+std\s*\{")
 
 
-def headers_for(code: str) -> dict[str, str]:
-    """Each stand-in's text by its name, with a prelude that suits this code."""
-    lines = [(Path(__file__).parent / "include" / "prelude.h").read_text()]
+def headers_for(code: str, needs: Set[str] | None) -> dict[str, str]:
+    """Each stand-in's text by its name, with a prelude that suits this code.
+
+    `needs` holds the words of code that has lost its host libraries, and what those brought in.
+    """
+    lines = [(_INCLUDE / "prelude.h").read_text()]
     lines += [f"#undef {name}" for name in _OWN_CONSTANT.findall(code)]
     # Under nvcc, headers bring in others, so a file often uses names that it never asked for.
     if _INTEGER_NAME.search(code) and not _OWN_INTEGER_TYPE.search(code):
         lines.append("#include <cstdint>")
+    if _DEVICE_RUNTIME.search(code):
+        lines.append("#include <cuda_device_runtime_api.h>")
     if not _OWN_STD.search(code):
         used = set(_STD_NAME.findall(code))
         lines += [f"#include <{header}>" for header, names in _IMPLICIT.items() if used & names]
-    return _stand_ins() | {PRELUDE: "\n".join([*lines, ""])}
+    if needs is not None:
+        lines.append("#include <cuda.h>")
+    if needs is not None and not _OWN_HALF.search(code):
+        lines += [
+            f"#include <{name}>"
+            for name, sign in _BROUGHT.items()
+            if any(map(sign.fullmatch, needs))
+        ]
+    return stand_ins() | {PRELUDE: "\n".join([*lines, ""])}
+
+
+def lends_nothing(header: str, words: Set[str]) -> bool:
+    return header in _FROM_LIBCUDACXX and words.isdisjoint(_FROM_LIBCUDACXX[header].split())
 
 
 @functools.cache
-def _stand_ins() -> dict[str, str]:
+def torch_header() -> str:
+    return (_INCLUDE / "torch.h").read_text()
+
+
+@functools.cache
+def stand_ins() -> dict[str, str]:
     texts = dict.fromkeys(_EMPTY.split(), "")
     for header, names in _FROM_LIBCUDACXX.items():
         texts[header] = f"#include <cuda/std/{header}>\n" + _std("::cuda::std", names.split())
@@ -118,7 +180,8 @@ def _stand_ins() -> dict[str, str]:
     texts["cstdio"] = _std("", ["printf"])
     texts["cstdlib"] = _std("", ["abs", "labs", "llabs", "malloc", "free"])
     texts["cstring"] = _std("", ["memcpy", "memset"])
-    texts["algorithm"] = _ALGORITHM
+    texts |= {"algorithm": _ALGORITHM, "limits": _LIMITS, "cuda.h": _CUDA_VERSION}
+    texts[_TORCH] = torch_header()
     texts["cub/cub.cuh"] = "".join(f"#include <cub/{part}.cuh>\n" for part in _CUB.split())
     return {name: f"#pragma once\n{text}" for name, text in texts.items()}
 

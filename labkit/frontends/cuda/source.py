@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,8 @@ _ANY_READ = re.compile(
 )
 _PTX_HEADER = re.compile(r"(?:\s|//.*|/\*(?s:.*?)\*/)*+\.version\s")
 _LOOKS_LIKE_PATH = re.compile(r"[^\n;{}]*\.(cuh?|ptx|h|hpp|cpp)|[\w./~-]+", re.IGNORECASE)
+_INCLUDE_FOLDERS = ("include", "includes", "inc", "common", "Common", "utils")
+_MAX_LEVELS_UP = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Unit:
     main: str
     texts: dict[str, str] = field(default_factory=dict)  # as the user wrote them
     linked: dict[str, str] = field(default_factory=dict)  # each local include by its full path
+    needs: frozenset[str] | None = None  # the words that are left, if `linked` has been pruned
 
     @property
     def is_complete(self) -> bool:
@@ -74,11 +77,13 @@ def read(source: "str | os.PathLike[str] | Source") -> Source:
     return Source("kernel.ptx" if _PTX_HEADER.match(text) else "kernel.cu", text, Path.cwd())
 
 
-def gather(source: Source, include_dirs: Sequence[Path]) -> Unit:
+def gather(
+    source: Source, include_dirs: Sequence[Path], is_provided: Callable[[str], bool]
+) -> Unit:
     """Follow the local includes.
 
     NVRTC could read them itself, but it rejects a byte order mark, and the cache would not notice
-    an edit.
+    an edit. A header that is neither found nor provided is looked for in the file's project.
     """
     unit = Unit(source.name, {source.name: source.text})
     pending = [(source.name, source.folder)]
@@ -89,6 +94,8 @@ def gather(source: Source, include_dirs: Sequence[Path]) -> Unit:
         is_nearby = spelling.startswith('"') or wanted.is_absolute()
         candidates = (place / wanted for place in [folder] * is_nearby + list(include_dirs))
         path = next(filter(os.path.isfile, candidates), None)
+        if path is None and Path(source.name).is_absolute() and not is_provided(str(wanted)):
+            path = next(filter(os.path.isfile, (p / wanted for p in _project(source.folder))), None)
         if path is None:
             return include[0]
         header = re.sub(r'["\n]|(?<=\*)(?=/)', "'", str(path.resolve()))  # fit for an #include
@@ -101,6 +108,17 @@ def gather(source: Source, include_dirs: Sequence[Path]) -> Unit:
         name, folder = pending.pop()
         unit.linked[name] = _INCLUDE.sub(link, unit.texts[name])
     return unit
+
+
+def _project(folder: Path) -> Iterator[Path]:
+    """The folders that a project's build is likely to name with -I, nearest first."""
+    for place in [folder, *folder.parents][: _MAX_LEVELS_UP + 1]:
+        if len(place.parts) < 3 or place == Path.home():  # /usr/include is not the project's
+            return
+        yield place
+        yield from (place / name for name in _INCLUDE_FOLDERS)
+        if (place / ".git").exists():
+            return
 
 
 def _read_file(path: Path) -> str:

@@ -62,7 +62,7 @@ def test_an_empty_grid_launches_nothing():
     assert kernels.add(torch.ones(0), torch.ones(0)).shape == (0,)
 
 
-@pytest.mark.parametrize("name", ["A100"])
+@pytest.mark.parametrize("name", ["A100", "H100"])
 def test_tensor_descriptors_pad_what_lies_outside(name):
     x, out = torch.arange(96.0).reshape(6, 16), torch.empty(8, 16)
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))

@@ -62,3 +62,5 @@ namespace std {
 using ::ptrdiff_t;
 using ::size_t;
 }
+
+#define __extension__

@@ -1,0 +1,1 @@
+"""What labkit reads of C++. NVRTC does the compiling, and all of the real preprocessing."""
