@@ -5,6 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from tests.gpu import leeway
 from tests.gpu.recordings import Run
 from tests.ptx.conformance.fusion import FUSIONS
 from tests.ptx.conformance.instructions import BATCHES
+from tests.ptx.tensor_cores.forms import FORMS, LATER
 
 Inputs = Sequence[np.ndarray]
 
@@ -32,6 +34,7 @@ class Sample(NamedTuple):
 class Subject(ABC):
     name: str
     sm: int = 75  # the oldest architecture that runs it
+    last_sm: int = 1000  # and the newest that gives the same bits
 
     @abstractmethod
     def samples(self) -> Iterator[Sample]: ...
@@ -91,6 +94,31 @@ class Fusion(Subject):
         return _fingerprint(self.case.kernel())
 
 
+class MatrixProduct(Subject):
+    """The executor gives the bits of the card that a form is compiled for."""
+
+    def __init__(self, form: Any) -> None:
+        self.form, self.name, self.sm = form, form.name, form.sm
+        if form.is_wgmma or form.types[0] in ("f16", "f32"):
+            self.last_sm = {80: 89, 90: 90 if form.is_wgmma else 119}.get(form.sm, form.sm)
+
+    def samples(self) -> Iterator[Sample]:
+        for spread in (2, 12, 140):  # the last reaches what no published recording does
+            for count in (1, 64):
+                inputs = self.form.inputs(count, spread, special=spread > 100)
+                yield Sample([x.view(f"u{x.itemsize}") for x in inputs], recorded=count == 1)
+
+    def run(self, inputs: Inputs, device: str) -> np.ndarray:
+        d, a, b = self.form.dtypes
+        return self.form.run(*map(np.ndarray.view, inputs, (a, b, d)), device)
+
+    def disagreements(self, inputs: Inputs, gpu: np.ndarray, cpu: np.ndarray) -> list[str]:
+        return _described(~leeway.identical(gpu, cpu), gpu, cpu)
+
+    def fingerprint(self, inputs: Inputs) -> str:
+        return _fingerprint(self.form.kernel())
+
+
 class BundledKernel(Subject):
     def __init__(self, variant: Variant) -> None:
         self.variant, self.name = variant, f"{variant.name}-{variant.dtype}"
@@ -118,7 +146,7 @@ class BundledKernel(Subject):
 def subjects(kind: str) -> dict[str, Subject]:
     """By name: all the "instructions", "fusions" or "kernels"."""
     made: dict[str, Iterator[Subject]] = {
-        "instructions": map(Instructions, BATCHES),
+        "instructions": chain(map(Instructions, BATCHES), map(MatrixProduct, FORMS + LATER)),
         "fusions": map(Fusion, FUSIONS),
         "kernels": map(BundledKernel, all_variants()),
     }

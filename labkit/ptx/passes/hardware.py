@@ -7,19 +7,28 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.matrices import product_of
 from labkit.ptx.isa.tensor_cores import is_recorded
 from labkit.ptx.limits import NAMED_BARRIERS, WARPGROUP
-from labkit.ptx.syntax.tree import Immediate, Instruction, Register, Special
+from labkit.ptx.syntax.tree import Immediate, Instruction, Register, Special, Symbol, Variable
 
+# Where cooperative groups keep the state of tiles of several warps.
+RESERVED = Variable("the shared memory that CUDA reserves", "shared", "b8", 288, 16)
+_RESERVED_START = Special("%reserved_smem_offset_1")
 _THREAD, _SIDE, _INDEX = (Register(f"%warpgroup {name}", "u32") for name in "abc")
 
 
 def spell_out(body: list[Instruction], sm: int) -> list[Instruction]:
-    body = [_on_card(instruction, sm) for instruction in body]
+    body = [_on_card(_naming_reserved_memory(instruction), sm) for instruction in body]
     stores = [i for i in body if i.does(Effect.ASYNCHRONOUS) and i.space == "global"]
     if stores:
         body = list(_finishing_stores(body, stores[0]))
     if any(i.does(Effect.MBARRIER) for i in body):
         body = list(_holding_warpgroups_together(body))
     return body
+
+
+def _naming_reserved_memory(instruction: Instruction) -> Instruction:
+    if _RESERVED_START not in instruction.operands:
+        return instruction
+    return instruction.substituted(lambda x: Symbol(RESERVED.name) if x == _RESERVED_START else x)
 
 
 def _on_card(instruction: Instruction, sm: int) -> Instruction:

@@ -9,7 +9,7 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS, check_static_shared
 from labkit.ptx.passes.branches import dispatch, fits, functions_pointed_to, simplify_branches
 from labkit.ptx.passes.fusion import fuse
-from labkit.ptx.passes.hardware import spell_out
+from labkit.ptx.passes.hardware import RESERVED, spell_out
 from labkit.ptx.passes.parameters import pass_in_registers, words
 from labkit.ptx.passes.recursion import (
     RETURN_SITE,
@@ -105,7 +105,10 @@ class _Linker:
         variables = self._used_variables()
         if not self.module.is_specific:
             check_static_shared(sum(v.size for v in variables.values() if v.space == "shared"))
-        return Routine(entry.params, spell_out(self.body, self.module.sm), variables, pointed_to)
+        self.body = spell_out(self.body, self.module.sm)
+        if any(Symbol(RESERVED.name) in instruction.operands for instruction in self.body):
+            variables[RESERVED.name] = RESERVED
+        return Routine(entry.params, self.body, variables, pointed_to)
 
     def _prepare(self, function: Function, is_kernel: bool = False) -> Function:
         _check_length(len(function.body))

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.gpu
 
 def hold_to_the_cpu(visit, kind, name):
     subject = subjects(kind)[name]
-    if not visit.is_rehearsal and int(gpu_capability()) < subject.sm:
-        pytest.skip(f"needs sm_{subject.sm}")
+    if not visit.is_rehearsal and not subject.sm <= int(gpu_capability()) <= subject.last_sm:
+        pytest.skip(f"is for sm_{subject.sm}")
     samples = list(subject.samples())
     outputs = [subject.run(sample.inputs, visit.device) for sample in samples]
 

@@ -31,3 +31,20 @@ def test_reductions_scans_and_sorts(device):
     got = kernel.launch(1, 96, (x, lk.out((len(wanted), 96))))
     for row, (name, (want, spacing)) in zip(got, wanted.items(), strict=True):
         assert row[::spacing].tolist() == np.ravel(want).tolist(), name
+
+
+WIDE_TILES = """
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+namespace cg = cooperative_groups;
+__global__ void k(int* x) {
+  auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+  x[threadIdx.x] = cg::reduce(tile, x[threadIdx.x], cg::plus<int>());
+}"""
+
+
+def test_a_tile_of_several_warps(device):
+    x = np.arange(128, dtype=np.int32)
+    want = x.reshape(2, 64).sum(axis=1).repeat(64)
+    lk.Kernel(WIDE_TILES).launch(1, 128, (x,))
+    assert np.array_equal(x, want)

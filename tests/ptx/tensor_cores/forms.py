@@ -73,6 +73,10 @@ class Form:
         return self.text.split(".")[1:]
 
     @property
+    def dtypes(self):
+        return [DTYPES[type_] for type_ in self.types]
+
+    @property
     def is_wgmma(self):
         return self.shape[0] == 64
 
@@ -135,7 +139,7 @@ class Form:
             matrix = np.packbits(low_bits.reshape(len(matrix), -1), -1, "little")
         return matrix.view(np.uint64 if bits == 64 else np.uint32)
 
-    def inputs(self, count, spread):
+    def inputs(self, count, spread, special=False):
         """Floats whose exponents are up to `spread` from 0, or integers of the whole range."""
         rng, (m, n, k) = np.random.default_rng(zlib.crc32(self.text.encode())), self.shape
 
@@ -147,7 +151,10 @@ class Form:
             exponents = rng.integers(
                 max(-spread, info.minexp - 2), min(spread, info.maxexp - 2) + 1, shape
             )
-            return np.ldexp(rng.uniform(-2, 2, shape), exponents).astype(DTYPES[type_])
+            numbers = np.ldexp(rng.uniform(-2, 2, shape), exponents)
+            if special:
+                numbers.flat[rng.choice(numbers.size, 4)] = np.inf, -np.inf, np.nan, -0.0
+            return numbers.astype(DTYPES[type_])
 
         d, a, b = self.types
         return made(a, (count, m, k)), made(b, (count, n, k)), made(d, (count, m, n))
@@ -175,4 +182,12 @@ FORMS = [
     *_forms(90, "m64n24k16", "f32.f16.f16", "f16.f16.f16", "f32.bf16.bf16"),
     *_forms(90, "m64n8k8", "f32.tf32.tf32"),
     *_forms(90, "m64n16k32", "f32.e4m3.e4m3", "f16.e5m2.e4m3", "s32.s8.u8"),
+]
+# The same instructions, where a later card adds up in another way.
+LATER = [
+    *_forms(90, "m16n8k16", "f32.f16.f16", "f16.f16.f16", "f32.bf16.bf16"),
+    *_forms(90, "m16n8k8", "f32.tf32.tf32"),
+    *_forms(90, "m16n8k32", "f32.e4m3.e4m3", "f16.e5m2.e5m2"),
+    *_forms(120, "m16n8k16", "f32.f16.f16"),
+    *_forms(120, "m16n8k32", "f32.e4m3.e4m3"),
 ]

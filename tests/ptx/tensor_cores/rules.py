@@ -39,13 +39,16 @@ def dot(form, a, b, c):
     is_hopper = form.sm >= 90
     terms, bits = (16, 25) if is_hopper else (8, 24)
     floor = (-20 if d == "f16" else -132) - is_hopper
-    if factors[0] == "e" and is_hopper and not form.is_wgmma:
+    if factors[0] == "e" and form.sm in (90, 100) and not form.is_wgmma:
         total = 0.0
         for half in (0, 1):
             block = [pair for k, pair in enumerate(pairs) if k % 4 // 2 == half]
             total = _block(block, total, (d, "f16", "f16"), bits, floor)
         return total + c
-    terms, bits = {"t": (terms // 2, bits), "e": (terms * 2, 13)}.get(factors[0], (terms, bits))
+    if factors == "tf32":
+        terms //= 2
+    elif factors[0] == "e":
+        terms, bits = 2 * terms, 13 if form.sm <= 90 else bits
     for first in range(0, len(pairs), terms):
         c = _block(pairs[first : first + terms], c, types, bits, floor)
     return c

@@ -9,7 +9,7 @@ import pytest
 from labkit.floats import assert_same_bits
 
 from . import rules
-from .forms import FORMS, Form
+from .forms import DTYPES, FORMS, LATER, Form
 
 pytestmark = pytest.mark.xdist_group("tensor cores")
 
@@ -20,11 +20,6 @@ RECORDED = [
     for type_ in ("f16", "bf16", "tf32", *["e4m3", "e5m2"] * (sm >= 89))
 ]
 NARROW = [form for form in FORMS if form.types[0] in ("f16", "f32")]
-LATER = [
-    *(Form(f"m16n8k16.{types}", 90) for types in ("f32.f16.f16", "f16.f16.f16", "f32.bf16.bf16")),
-    *(Form("m16n8k8.f32.tf32.tf32", 100), Form("m16n8k32.f32.e4m3.e4m3", 100)),
-    Form("m16n8k32.f16.e5m2.e5m2", 90),
-]
 
 
 def named(forms):
@@ -52,6 +47,44 @@ def test_every_recorded_result_comes_out_bit_for_bit(card, type_):
             got = form.dots(data["a"], data["b"], data[f"c{suffix}"])
             assert_same_bits(got.astype(np.float32), data[f"d{suffix}"])
             assert not form.kernel().program.modelled
+
+
+# From the recordings of Faizan A. Khattak and Mantas Mikaitis (BSD 2-Clause, 2025):
+# github.com/north-numerical-computing/MATLAB-tensor-core. None is the correctly rounded sum.
+SOME_RECORDED = {
+    ("A100", "f16", 0x3EE1BA8F, 0xBECF0B38): (
+        "e8c034c00dbe3d341d40c52eeeba47b8",
+        "d83c9ab8ecb9cc3638adf2335933e2a9",
+    ),
+    ("A100", "tf32", 0x3F5B5483, 0x3E5034E8): (
+        "002065bf0060d53e0040553f0040a3bf",
+        "00402bbf00e0cebb0060ec3e0000a43f",
+    ),
+    ("L40S", "e4m3", 0x3ECB8527, 0xBE7A8000): (
+        "40a9b339282db3b3afba2506ba29319b3131403038bdb02d0e3438a59d303c35",
+        "bdbe3ab040283d3ab2b93aa234b0ae32263e2438a9b9281828b7291f309a3cb8",
+    ),
+    ("H100", "f16", 0x3F52CCEE, 0x3E6178A0): (
+        "292a2f367baa5cc14baff740e73967b91e3132c22ab78bbb19ad3dbe65acd9b1",
+        "fdbedab0c2b637bd8ab7e73d61b75bbebc362a3fc3ae8e4072b8173921ac58b8",
+    ),
+    ("H100", "e4m3", 0, 0x3EE78000): (
+        "2eb63932849a3732373732a39a3dac2d3b3aad412c329d2f9ab1bda798bd1735",
+        "b8373512a8b2afa13891391d38b8b03f3e35bac12d3927063833b4b8299039af",
+    ),
+    ("B200", "bf16", 0x3DC2845D, 0xBE72A800): (
+        "d03d1ebfc5bed13ef33b25bac5be2f3fa03f6cbf95bfc0bf054091bf2340bf3f",
+        "32bfa2bf9d3f2440d8bf623f963ee93e87bf09c0743fb0bf09c09bbe84be683f",
+    ),
+}
+
+
+@pytest.mark.parametrize("card, type_, c, d", SOME_RECORDED)
+def test_a_recorded_result_comes_out_bit_for_bit(card, type_, c, d):
+    rows = SOME_RECORDED[card, type_, c, d]
+    a, b = (np.frombuffer(bytes.fromhex(row), DTYPES[type_])[None] for row in rows)
+    for form in recorded_forms(card, type_, a.size, "f32"):
+        assert form.dots(a, b, np.uint32([c]).view(np.float32)).view(np.uint32) == d
 
 
 @named([*NARROW, *LATER])

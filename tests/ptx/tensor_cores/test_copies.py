@@ -1,0 +1,205 @@
+"""Asynchronous work lands at its wait and no sooner, and all that it touches is checked."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labkit as lk
+from labkit import ptx
+from labkit.ptx.isa import tensor_maps
+
+pytestmark = pytest.mark.xdist_group("tensor cores")
+
+KERNELS = Path(__file__).parent / "kernels"
+X = np.arange(1, 129, dtype=np.float32)
+HALVES = np.arange(512).astype(np.float16) % 7
+
+
+def kernel(body, x="const float* x"):
+    return lk.Kernel(
+        f"""{(KERNELS / "copies.cu").read_text()}
+        __global__ void k({x}, float* y) {{
+          __shared__ __align__(1024) float s[128]; __shared__ Barrier full, empty;
+          int t = threadIdx.x; {body} }}""",
+        arch="H100",
+    )
+
+
+def run(body, x=X, threads=32, blocks=1, **options):
+    y = np.zeros(128, np.float32)
+    kernel(body).launch(blocks, threads, (x.view(np.float32), y), device="cpu", **options)
+    return y
+
+
+def traced(body, **options):
+    with lk.trace() as trace:
+        y = run(body, **options)
+    return y, set(trace.events["event"])
+
+
+COPY_OUT = "for (int i = t; i < 128; i += 32) y[i] = s[i];"
+OWN = "fetch(s + 4 * t, x + 4 * t);"
+BULK = "init(&full, 1); if (t == 0) { expect(&full, 512); fetch(s, x, 512, &full); }"
+SIGNAL = 'PTX("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];", SHARED(&full));'
+
+
+@pytest.mark.parametrize(
+    "start, wait, too_little",
+    [
+        pytest.param(
+            OWN, "commit(); wait<0>(); __syncwarp();", "commit(); __syncwarp();", id="no wait"
+        ),
+        pytest.param(
+            OWN,
+            'PTX("cp.async.wait_all;"); __syncwarp();',
+            "wait<0>(); __syncwarp();",
+            id="no commit",
+        ),
+        pytest.param(
+            OWN + "commit();",
+            "commit(); wait<1>(); __syncwarp();",
+            "wait<1>(); __syncwarp();",
+            id="a group too few",
+        ),
+        pytest.param(BULK, "wait(&full, 0);", "__syncthreads();", id="bulk"),
+        pytest.param(BULK, "wait(&full, 0);", "wait(&full, 1);", id="the wrong parity"),
+        pytest.param(
+            "init(&full, 32);" + OWN,
+            SIGNAL + "wait(&full, 0);",
+            "arrive(&full); wait(&full, 0);",
+            id="a plain arrival",
+        ),
+    ],
+)
+def test_a_copy_lands_only_at_its_wait(start, wait, too_little):
+    y, events = traced(start + wait + COPY_OUT)
+    assert np.array_equal(y, X) and not events
+    assert np.isnan(run(start + too_little + COPY_OUT)).all()
+    assert "race" in traced(start + too_little + COPY_OUT)[1]
+
+
+def test_groups_belong_to_threads():
+    y = run(OWN + "if (t % 2) commit(); wait<0>(); __syncwarp();" + COPY_OUT).reshape(32, 4)
+    assert np.array_equal(y[1::2], X.reshape(32, 4)[1::2]) and np.isnan(y[::2]).all()
+
+
+def test_what_is_not_read_is_filled_with_zeros_and_may_be_out_of_bounds():
+    body = "fetch(s + 4 * t, x + 4 * t, max(0, min(16, 40 - 16 * t))); commit(); wait<0>();"
+    y = run(body + "__syncwarp();" + COPY_OUT, X[:10])
+    assert np.array_equal(y, np.where(X <= 10, X, 0))
+
+
+@pytest.mark.parametrize(
+    "name, blocks", [("async.bulk", 1), ("reduce.async.bulk", 3)], ids=["store", "sum"]
+)
+def test_a_bulk_store_lands_even_if_nothing_waits(name, blocks):
+    store = f"cp.{name}.global.shared::cta.bulk_group{'.add.f32' * (blocks > 1)} [%0], [%1], 512;"
+    body = f'{BULK} wait(&full, 0); if (t == 0) PTX("{store}", "l"(y), SHARED(s));'
+    assert np.array_equal(run(body, blocks=blocks), blocks * X)
+
+
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        ("fetch(s + 4 * t, x + 4 * t + 4);", r"thread \(31, 0, 0\).* reads 16 bytes out of bounds"),
+        ("fetch(s + 4 * t + 4, x);", "writes 16 bytes out of bounds, at byte 512 of __shared__ s"),
+        ("fetch(s, x + 1);", "misaligned"),
+        ("fetch(s, x, 17);", "a size that it cannot have"),
+        ("init(&full, 1); fetch(s, x + 4, 512, &full);", "reads 512 bytes out of bounds"),
+        ("init(&full, 1); fetch(s, x, 24, &full);", "a size that it cannot have"),
+        ("arrive(&full);", "mbarrier that is not initialised"),
+        ("init(&full, 0);", "count of an mbarrier"),
+        ("init(&full, 33); arrive(&full); wait(&full, 0);", "deadlock"),
+        (BULK.replace("&full, 512", "&full, 528") + "wait(&full, 0);", "deadlock"),
+        ("init(&full, 1); fetch(s, (const Map*)x, 0, 0, &full);", "tensor map that is unset"),
+        ("for (int i = 0; i < 5000; i++) fetch(s, x);", "in flight"),
+        ("float sum[4] = {}; start_product(sum, s + 96);", "out of bounds.* of __shared__ s"),
+        ("float sum[4] = {}; if (t < 16) start_product(sum, s);", "without the rest of its warp"),
+    ],
+    ids=lambda text: text[-30:],
+)
+def test_a_misuse_faults(body, words):
+    with pytest.raises(lk.KernelFault, match=words):
+        run(body)
+
+
+PRODUCER_AND_CONSUMERS = """
+  init(&full, 1); init(&empty, 1);
+  float sum[4] = {};
+  for (int i = 0; i < 4; i++) {
+    if (t == 128) { wait(&empty, ~i & 1); expect(&full, 256); fetch(s, x + 64 * i, 256, &full); }
+    if (t < 128) {
+      wait(&full, i & 1); start_product(sum, s);
+      RELEASE
+    }
+  }
+  if (t < 128) y[t] = sum[0];"""
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_one_thread_frees_a_stage_for_its_warpgroup(seed):
+    release = "finish_product(sum); if (t == 0) arrive(&empty);"
+    body = PRODUCER_AND_CONSUMERS.replace("RELEASE", release)
+    y, events = traced(body, x=HALVES, threads=160, seed=seed)
+    columns = HALVES.reshape(8, 8, 8).sum(axis=(0, 2))
+    assert np.array_equal(y, np.tile(columns[::2], 32)) and not events
+
+
+FILLED = f"{BULK} wait(&full, 0); float sum[4] = {{}}; start_product(sum, s);"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        pytest.param(
+            "__syncthreads(); s[t] = 0; finish_product(sum); y[t] = sum[0];",
+            id="its operand is written",
+        ),
+    ],
+)
+def test_a_product_in_flight_races(rest):
+    assert "race" in traced(FILLED + rest, x=HALVES, threads=128)[1]
+
+
+def box_at(tensor, box, corner, **options):
+    """Shared memory after one tensor copy."""
+    body = f"""init(&full, 1);
+      if (t == 0) {{ expect(&full, 512); fetch(s, &x, {corner[1]}, {corner[0]}, &full); }}
+      wait(&full, 0); {COPY_OUT}"""
+    module = ptx.parse(kernel(body, "const __grid_constant__ Map x").ptx)
+    element, y = options.pop("element", "f32"), np.zeros(box, np.float32)
+    map_ = tensor_maps.encode(tensor.ctypes.data, element, (9, 10), tensor.strides, box, **options)
+    program = ptx.Program(module, *module.entries)
+    program.run((1, 1, 1), (32, 1, 1), [map_, y], reachable=[tensor])
+    return y
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_a_box_is_filled_where_it_leaves_its_tensor(fill):
+    tensor = X[:108].reshape(9, 12)
+    want = np.pad(tensor[:, :10], ((0, 4), (4, 2)), constant_values=fill)[5:]
+    got = box_at(tensor, (8, 16), (5, -4), fills_with_nan=fill != 0)
+    assert np.array_equal(got, want, equal_nan=True)
+
+
+def test_a_map_of_tf32_rounds_to_nearest_even():
+    tensor = np.resize(np.float32([1, 1, 1, 1]) + np.float32([1, 3, 1.5, 0.5]) / 2**11, (9, 12))
+    got = box_at(tensor, (8, 16), (0, 0), element="tf32")
+    assert (got[0, :4] - 1).tolist() == [0, 2**-9, 2**-10, 0]
+
+
+def test_a_map_larger_than_its_array_faults():
+    with pytest.raises(lk.KernelFault, match="reads 16 bytes out of bounds"):
+        box_at(X[:96].reshape(8, 12).copy(), (8, 16), (4, 0))
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_cuda_barrier_and_cuda_pipeline(device, needs_sm, sm):
+    needs_sm(sm)
+    x = np.arange(5 * 128, dtype=np.float32).reshape(5, 128)
+    reverse = lk.Kernel(KERNELS / "library.cu", arch=f"compute_{sm}")
+    with lk.trace() as trace:
+        y = reverse.launch(1, 128, (x, lk.out((3, 5, 128), np.float32)), seed=sm)
+    assert np.array_equal(y, [x[:, ::-1]] * 3)
+    assert not len(trace.events)
