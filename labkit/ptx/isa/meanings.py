@@ -76,6 +76,18 @@ def is_conjunction(instruction: Instruction) -> bool:
     return instruction.name == "and.pred"
 
 
+def commits_products(instruction: Instruction) -> bool:
+    return instruction.name.startswith("wgmma.commit_group")
+
+
+def product_groups_spared(instruction: Instruction) -> int | None:
+    """If it waits for asynchronous products: how many of the latest groups it leaves in flight."""
+    match instruction.opcode, instruction.operands:
+        case "wgmma", (Immediate(count),):
+            return count
+    return None
+
+
 def bits_set_by(instruction: Instruction) -> int | None:
     """The bits that it turns on, if they were off."""
     match instruction.opcode, instruction.sources:
@@ -122,6 +134,10 @@ def moving(at: Instruction, to: Operand, source: Operand) -> Instruction:
     """A copy of what an access read."""
     count = vector_length(at)
     return at.derive(f"mov{f'.v{count}' * (count > 1)}.b{TYPE_BITS[at.types[0]]}", to, source)
+
+
+def copying(at: Instruction, to: Register, source: Register) -> Instruction:
+    return at.derive("mov.pred" if source.bits == 1 else f"mov.b{source.bits}", to, source)
 
 
 def sum_within(atomic: Instruction, total: Operand, old: Operand, new: Operand) -> Instruction:

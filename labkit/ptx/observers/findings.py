@@ -1,5 +1,6 @@
 """What observers report."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Instruction
+
+_LONG_LIST = re.compile(r"\{([^,{}]+)(?:,[^,{}]+){3,}, *([^,{}]+)\}")  # of registers
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,8 @@ class Site:
     @classmethod
     def of(cls, instruction: Instruction, sources: Sources) -> "Site":
         path, line = sources.locate(instruction)
-        return cls(path, line, sources.quote(instruction), instruction.text, sources.text(path))
+        text = _LONG_LIST.sub(r"{\1, …, \2}", instruction.text)
+        return cls(path, line, sources.quote(instruction), text, sources.text(path))
 
     def __str__(self) -> str:
         return f"{PurePath(self.path).name} line {self.line}"

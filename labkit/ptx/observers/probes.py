@@ -11,6 +11,7 @@ from labkit.ptx.codegen.instructions import lower_instruction
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
+from labkit.ptx.isa.meanings import copying
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I32, LANES, VOID, Value
 from labkit.ptx.passes.fusion import literal_registers
@@ -64,21 +65,36 @@ class Plan:
         """Write the functions that the probes call. They are the same for every kernel."""
         raise NotImplementedError
 
+    def around(
+        self,
+        i: Instruction,
+        emit: Callable[[Operation, Operation], None],
+        reads: Iterable[Register] | None = None,
+    ) -> None:
+        """One probe that sees the registers as they were before an instruction, and as they are."""
+        reads, writes = list(i.reads() if reads is None else reads), i.writes()
+        saved = {r: Register(f"{r.name} before", r.type) for r in reads if r in writes}
+        self.before[i] += [replace(copying(i, new, old), guard=None) for old, new in saved.items()]
+
+        def emit_both(op: Operation) -> None:
+            earlier = Registers(lambda register: op.registers.held(saved.get(register, register)))
+            emit(Operation(op.instruction, op.context, earlier, op.mask), op)
+
+        self.after[i].append(probe(i, emit_both, [*reads, *saved.values(), *writes]))
+
     def on_malloc(self, i: Instruction, emit: Callable[[Operation, Value, Value], None]) -> None:
         """If this is a call of malloc, `emit` gets pointers to the lanes' addresses and sizes."""
         if callee_of(i) != "malloc" or not i.writes():
             return
         result, _, size = i.operands
 
-        def sizes(op: Operation) -> Value:
-            return op.context.scratch(16 * LANES)
+        def allocated(before: Operation, op: Operation) -> None:
+            addresses, sizes = op.context.address_buffer, op.context.scratch(16 * LANES)
+            addresses.store(op.read(result, 64))
+            sizes.store(before.read(size, 64))
+            emit(op, addresses, sizes)
 
-        def allocated(op: Operation) -> None:
-            op.context.address_buffer.store(op.read(result, 64))
-            emit(op, op.context.address_buffer, sizes(op))
-
-        self.before[i].append(probe(i, lambda op: sizes(op).store(op.read(size, 64))))
-        self.after[i].append(probe(i, allocated, i.writes()))
+        self.around(i, allocated)
 
 
 def instrument(routine: Routine, plans: list[Plan]) -> Routine:

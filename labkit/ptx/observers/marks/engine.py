@@ -12,10 +12,12 @@ from enum import IntEnum
 
 from labkit.ptx.llvm.builder import Builder, Unit
 from labkit.ptx.llvm.values import I1, I8, I16, I32, I64, LANES, POINTER, VOID, Type, Value
+from labkit.ptx.observers.marks.products import POOL
 from labkit.ptx.observers.shadows import Span, each_region, entry, piece_hook, span_at
 from labkit.ptx.runtime.layout import Record, Worker
 
 STAGE = 128
+PIECE_BYTES = 16  # of a product's factor
 BLOCK_LANES, ALL_LANES = 0, 1  # the first two of a program's masks
 MARKED, READ = 1, 2  # the flags of a region: it may hold marks, and one of them was loaded
 
@@ -43,6 +45,8 @@ class State(ctypes.Structure):
         *((name, c_void_p) for name in ("own", "earlier_hook")),
         ("block", c_uint64),
         ("slot_count", c_uint32),
+        # Of the product that is being issued. Its lines in shared memory come as pieces, b's first.
+        *((name, c_uint32) for name in ("pieces", "columns", "transposes")),
         ("marked", c_uint32),  # until this is set every slot is empty, and no step need run
     )
 
@@ -75,8 +79,11 @@ class Engine:
         cls(cls.function(unit, "run"))._run()
         cls(cls.function(unit, "fetch", I32, POINTER, I32, I32, I32))._fetch()
         cls(cls.function(unit, "put", I32, POINTER, I32, POINTER, I32))._put()
+        cls(cls.function(unit, "open_product", I32, I32))._open_product()
         with piece_hook(unit, f"{cls.name}_piece", State, cls.field) as (code, piece):
             engine = cls(code, piece.thread)
+            with code.when(~piece.has_landed & piece.to.eq(0)):
+                engine._pool(piece.source, ~piece.site)
             with code.when(piece.has_landed & piece.to.ne(0)):
                 # The observer's own numbers for instructions are not negative.
                 engine._copy(
@@ -89,6 +96,9 @@ class Engine:
     def loaded(self, mark: Value, span: Span, thread: Value, site: Value) -> Value:
         """What a mark becomes when it leaves memory."""
         return mark
+
+    def note_piece(self, number: Value, span: Span) -> None:
+        """See where a line of a product's factor lies in shared memory."""
 
     def slot(self, number: Value | int, lane: Value | int = 0) -> Value:
         index = number * LANES
@@ -133,7 +143,7 @@ class Engine:
         to, source = step["to"], step["source"]
         with self.code.each_lane(lanes) as lane:
             other = self._index(table, lane)
-            place = self.slot(to, gathers.select(lane, other % LANES))
+            place = self.slot(to, gathers.select(lane, other))
             mark = self.slot(source, gathers.select(other, lane)).load(self.mark)
             place.store(place.load(self.mark).max(mark))
 
@@ -238,6 +248,37 @@ class Engine:
         with self.code.when(new.ne(old)):  # pages that are never written take no memory
             place.store(new)
             self.flags(span).store(self.flags(span).load(I8) | MARKED)
+
+    def _open_product(self) -> None:
+        code, state = self.code, self.state
+        state["pieces"], (state["columns"], state["transposes"]) = 0, code.arguments[4:]
+        code.fill(self.slot(1), 0, code.constant(I64, POOL * self.width))
+        code.leave()
+
+    def line_of(self, piece: Value, byte: Value) -> Value:
+        """The place in the pool of a byte of a piece. Eight lines come as two lots of eight."""
+        first = piece // 16 * 8
+        side = (first >= self.state["columns"]).resize(32)
+        is_transposed = (self.state["transposes"] >> side & 1).ne(0)
+        return first + is_transposed.select(byte // 2, piece % 8)
+
+    def _pool(self, source: Value, site: Value) -> None:
+        code, state, size = self.code, self.state, site.like(PIECE_BYTES)
+        span, number = span_at(self.worker, source, size), state["pieces"]
+        state["pieces"] = number + 1
+        self.note_piece(number, span)
+        with code.when(self.flags(span).load(I8).ne(0)):
+            marks = self.shadow(span, self.thread)
+            with code.each_lane(
+                marks.load(self.mark.vector(PIECE_BYTES)).ne(0).bitcast(I16).resize(32)
+            ) as byte:
+                mark = marks.offset(byte * self.width).load(self.mark)
+                mark = self.loaded(
+                    mark, span._replace(offset=span.offset + byte.resize(64)), self.thread, site
+                )
+                place = self.slot(1, self.line_of(number, byte))
+                place.store(place.load(self.mark).max(mark))
+                state["marked"] = 1
 
     def _copy(
         self, to: Value, source: Value, size: Value, valid: Value, merges: Value, site: Value

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.meanings import (
     Byte,
+    absorbing_value,
     byte_flow,
     bytes_of,
     extended,
@@ -21,6 +22,7 @@ from labkit.ptx.isa.meanings import (
 )
 from labkit.ptx.llvm.values import I16, LANES, POINTER, Value, integer
 from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES, STAGE, Engine, Move, State
+from labkit.ptx.observers.marks.products import Element, Operands
 from labkit.ptx.observers.probes import (
     Detour,
     Emit,
@@ -69,7 +71,7 @@ class Flow(Plan):
         self._steps: list[tuple[int, ...]] = [(Move.END, 0, 0, 0, 0)]
         self._waiting = 1
         self._tables: list[Sequence[int]] = []
-        self._fixed_tables: dict[tuple[int, ...], int] = {}
+        self._fixed_tables: dict[object, int] = {}
         self._slots: dict[Register, list[int]] = {}
         self._spare: list[int] = []
         self._spares_taken = 0
@@ -125,10 +127,10 @@ class Flow(Plan):
             self._tally(i)
         elif i.does(Effect.MATRIX_MOVE):
             self._move_matrix(i)
-        elif flow := self._flows.get(i):
-            self.give(i, {to: [self.slot(b) for b in sources] for to, sources in flow.items()})
+        elif i.does(Effect.MATRIX_PRODUCT):
+            self.multiply(i, Operands(i))
         else:
-            self.give_all(i, self.slots_of(*i.reads()))
+            self._compute(i)
 
     # Slots
 
@@ -258,19 +260,77 @@ class Flow(Plan):
     def guard_mask(self, i: Instruction) -> int:
         return self.mask(i) if i.guard else BLOCK_LANES
 
-    def table(self, lanes: Sequence[int] | None = None) -> int:
+    def table(self, lanes: tuple[int, ...] | None = None) -> int:
         """A table of lanes. One that is not given is for a probe to fill."""
-        if lanes is not None and (known := self._fixed_tables.get(tuple(lanes))) is not None:
-            return known
-        self._tables.append([0] * LANES if lanes is None else lanes)
         if lanes is not None:
-            self._fixed_tables[tuple(lanes)] = len(self._tables) - 1
+            return self.tables_from((lanes,))
+        self._tables.append([0] * LANES)
         return len(self._tables) - 1
+
+    def tables_from(self, tables: tuple[tuple[int, ...], ...]) -> int:
+        """The number of the first. The others follow it."""
+        if tables not in self._fixed_tables:
+            self._fixed_tables[tables] = len(self._tables)
+            self._tables += tables
+        return self._fixed_tables[tables]
 
     def note_table(self, op: Operation, number: int, lanes: Value) -> None:
         self.state(op)["tables"].offset(2 * LANES * number).store(lanes.freeze().resize(16))
 
     # Instructions
+
+    def _compute(self, i: Instruction) -> None:
+        settlers = self._settlers(i)
+        if flow := self._flows.get(i):
+            self.give(i, {to: [self.slot(b) for b in sources] for to, sources in flow.items()})
+        else:
+            self.give_all(i, self.slots_of(*i.reads()))
+        for lanes, marks in settlers:
+            for slot in self.slots_of(*i.writes()):
+                self.step(Move.MEET, slot, marks, lanes)
+
+    def _settlers(self, i: Instruction) -> list[tuple[int, int]]:
+        """`false && x` owes nothing to x. For each operand: where it settles, and its marks."""
+        value = absorbing_value(i)
+        if value is None or len(i.sources) != 2:
+            return []
+
+        def settler(operand: Operand) -> tuple[int, int]:
+            def lanes(op: Operation) -> Value:
+                return op.read(operand, TYPE_BITS[i.types[0]]).eq(value).ballot()
+
+            return self.mask(i, lanes), self.join(self.spare(), self.slots_of(operand))
+
+        pairs = (i.sources, i.sources[::-1])
+        return [settler(a) for a, b in pairs if isinstance(a, Register) and self.slots_of(b)]
+
+    def multiply(self, i: Instruction, operands: Operands) -> None:
+        self.give(i, {b: terms for d, terms in self.terms(i, operands) for b in d.bytes if b})
+
+    def terms(self, i: Instruction, operands: Operands) -> list[tuple[Element, list[int]]]:
+        """For each element of a product, slots with the marks of its row, its column and its c."""
+        columns, adds = operands.product.shape.n, BLOCK_LANES
+        if operands.is_asynchronous:
+            adds, steps = self.mask(i, operands.lanes_that_add_c), self.take_waiting()
+            arguments = "open_product", steps, columns, operands.transposes
+            self.before[i].append(probe(i, lambda op: self.call(op, *arguments), reads=()))
+        else:
+            for slot in range(-(-(columns + operands.product.shape.m) // LANES)):
+                self.join(_STAGED + slot, [], ALL_LANES)
+        for role in "ab":
+            for held, row, column in operands.elements(role):
+                table = self.table(row if role == "a" else column)
+                for slot in dict.fromkeys(filter(None, map(self.slot, held))):
+                    self.step(Move.SCATTER, _STAGED, slot, table=table)
+        line = cache(lambda places: self.crossed(Move.GATHER, _STAGED, self.table(places)))
+
+        def added(c: Element) -> int:
+            own = self.joined(map(self.slot, c.bytes))
+            return (
+                own if adds == BLOCK_LANES else self.join(self.join(self.spare(), []), [own], adds)
+            )
+
+        return [(d, [line(d.row), line(d.column), added(c)]) for d, c in operands.sums()]
 
     def _select(self, i: Instruction) -> None:
         first, second, predicate = i.sources

@@ -15,6 +15,7 @@ from labkit.ptx.observers.races.layout import (
     FIELD,
     HASHED,
     MAX_RACES,
+    NO_REGION,
     Access,
     Cell,
     Covers,
@@ -32,14 +33,14 @@ from labkit.ptx.runtime.layout import Record
 
 PIECE_HOOK = PREFIX + "piece"
 _KEPT_ROLES = 2 * int(Role.STALE) - 1
-_MIXER = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
 def define_cells(unit: Unit) -> None:
     _Cells(Order.function(unit, "judge", I64, I64, I32, I64)).define_judge()
-    _Cells(Order.function(unit, "visit", I64, I32, I32, I64, I32, POINTER)).define_visit()
+    _Cells(Order.function(unit, "visit", I64, I32, I32, I64, I32, POINTER, I32)).define_visit()
     _Cells(Order.probe(unit, "access", I32, POINTER, I32, I32, I32, POINTER)).define_access()
     _Cells(Order.probe(unit, "allocated", I32, POINTER, POINTER)).define_allocated()
+    _Cells(Order.probe(unit, "too_early", I32, I32)).define_too_early()
     with piece_hook(unit, PIECE_HOOK, State, FIELD) as (code, piece):
         cells = _Cells(code, piece.thread)
         with code.when(~cells.is_full()):
@@ -89,9 +90,9 @@ class _Cells(Order):
             with code.each_lane(there) as lane:
                 self.thread = first + lane
                 offset = addresses.offset(lane * 8).load(I64) - origin
-                stored = data.eq(0).select(data, data.offset(lane * size))
+                stored = data.offset(lane * size), data.ne(0).select(size, 0)
                 mine = self._access(time, roles, site)
-                self.call(VOID, "visit", mine.bits, roles, span.number, offset, size, stored)
+                self.call(VOID, "visit", mine.bits, roles, span.number, offset, size, *stored)
         code.leave()
 
     @contextmanager
@@ -112,20 +113,22 @@ class _Cells(Order):
             yield index - first << shift
 
     def define_visit(self) -> None:
-        """One thread's access."""
+        """One thread's access. A plain write stores `valid` bytes of `data`, and then zeros."""
         code = self.code
-        bits, roles, region, offset, size, data = code.arguments[2:]
+        bits, roles, region, offset, size, data, valid = code.arguments[2:]
         self.mine = mine = Access(bits)
-        width = (self.number(8) << self._shadow(region)["shift"].resize(32)).resize(64)
+        width = 1 << self._shadow(region)["shift"]
         with self._each_cell(region, offset, size) as distance:
             writes, is_strong = _is(mine, Role.WRITES), _is(mine, Role.STRONG)
             with code.when(~writes):
                 self._read()
             with code.when(writes & ~is_strong):
-                value = code.variable(I32, self.thread + mine.time.resize(32) * 0x9E3779B1)
-                with code.when(data.ne(0)):
-                    stored = data.offset(_is(mine, Role.IN_FLIGHT).select(0, distance)).load(I32)
-                    value.set(stored & ((1 << width) - 1).resize(32))
+                value = code.variable(I32, 0)
+                with code.when((distance < valid.resize(64)) & width.eq(4)):
+                    value.set(data.offset(distance).load(I32))
+                with code.when((distance < valid.resize(64)) & width.ne(4)):
+                    ends = (data.offset(distance + at).load(I8).resize(32) for at in (0, width - 1))
+                    value.set(next(ends) | next(ends) << 8)
                 self._write(value.get())
             with code.when(is_strong):
                 self._signal(roles, distance.eq(0))
@@ -314,6 +317,14 @@ class _Cells(Order):
 
     # Asynchronous copies and products
 
+    def define_too_early(self) -> None:
+        """A read of an accumulator, whose product is in flight."""
+        (product, reader), time = self.code.arguments[2:], self.now()
+        earlier = self._access(time, int(Role.WRITES | Role.IN_FLIGHT), product)
+        later = self._access(time, 0, reader)
+        self.call(VOID, "judge", earlier.bits, later.bits, NO_REGION, self.code.constant(I64, 0))
+        self.code.leave()
+
     @contextmanager
     def _watched(self, address: Value, size: Value) -> Iterator[Span]:
         with self.code.when(address.ne(0) & size.ne(0)):
@@ -325,9 +336,8 @@ class _Cells(Order):
         code, site = self.code, piece.site + self.book["first_copy_site"]
         sides = (piece.source, piece.valid), (piece.to, piece.size)
         with code.when(~piece.has_landed):
-            # Two copies of one source write the same.
-            source = code.allocate("i32")
-            source.store(piece.valid.ne(0).select(((piece.source * _MIXER) >> 32).resize(32), 0))
+            origin = span_at(self.worker, piece.source, piece.valid)
+            data = origin.region["host"].offset(origin.offset), piece.valid
             writes = piece.reduces.select(self.number(Role.STRONG), Role.IN_FLIGHT) | Role.WRITES
             for (address, size), roles in zip(
                 sides, (self.number(Role.IN_FLIGHT), writes), strict=True
@@ -335,7 +345,7 @@ class _Cells(Order):
                 with self._watched(address, size) as span:
                     mine = self._access(self.now(), roles, site)
                     self.call(
-                        VOID, "visit", mine.bits, roles, span.number, span.offset, size, source
+                        VOID, "visit", mine.bits, roles, span.number, span.offset, size, *data
                     )
         with code.when(piece.has_landed):
             time, roles = code.variable(I32, self.now()), code.variable(I32, 0)

@@ -1,11 +1,12 @@
 """Put a probe at each of a kernel's accesses, and wherever its threads synchronise."""
 
 from collections.abc import Callable
+from functools import partial
 
 from labkit.ptx.codegen import access
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import size_moved
+from labkit.ptx.isa.meanings import commits_products, product_groups_spared, size_moved
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I32, LANES, POINTER, Value, integer
 from labkit.ptx.observers.probes import (
@@ -18,6 +19,7 @@ from labkit.ptx.observers.probes import (
     probe,
     replay,
 )
+from labkit.ptx.observers.races.accumulators import early_reads
 from labkit.ptx.observers.races.cells import define_cells
 from labkit.ptx.observers.races.idle import IdleReaders, Uses
 from labkit.ptx.observers.races.layout import Covers, Role
@@ -50,6 +52,8 @@ class RacePlan(Plan):
         self.start.append(probe(self.heading, lambda op: _call(op, "begin"), reads=()))
         for i in self.body:
             self._follow(i)
+        if early := early_reads(self.body):
+            self._count_products(early)
 
     @staticmethod
     def define(unit: Unit) -> None:
@@ -58,7 +62,7 @@ class RacePlan(Plan):
 
     def site(self, i: Instruction) -> int:
         """The copies of an instruction in an unrolled loop share one."""
-        key = i.location or i.line, self.roles.get(i)
+        key = i.location or i.line, self.roles.get(i), i.effects
         number = self._numbers.setdefault(key, len(self.sites))
         if number == len(self.sites):
             self.sites.append(i)
@@ -95,7 +99,7 @@ class RacePlan(Plan):
         self.reaches.add(Reach(origins, i.space, size, Role.WRITES in role))
         stored = op.code.constant(POINTER, 0)
         if data is not None:
-            stored = op.context.scratch(size * LANES + 4)  # it is read four bytes at a time
+            stored = op.context.scratch(size * LANES)
             stored.store(data.freeze())
         _call(op, "access", lanes, in_memory(op, place), size, self.site(i), int(role), stored)
 
@@ -199,6 +203,38 @@ class RacePlan(Plan):
             self.after[i].append(probe(i, emit, [*i.reads(), *i.writes()]))
         else:
             self.before[i].append(probe(i, emit))
+
+    def _count_products(self, early: dict[Instruction, Instruction]) -> None:
+        """A path may be one that no warp takes. So see whether the product is still in flight."""
+
+        def counter(op: Operation, key: object) -> Value:
+            return op.context.reserve((RacePlan, key), 4)
+
+        def reset(op: Operation) -> None:
+            for key in ("committed", "landed", *dict.fromkeys(early.values())):
+                counter(op, key).store(op.code.constant(I32, 0))
+
+        def count(op: Operation, i: Instruction) -> None:
+            commits, landed = (counter(op, key).load(I32) for key in ("committed", "landed"))
+            if (spared := product_groups_spared(i)) is None:
+                key, number = ("committed" if commits_products(i) else i), commits + 1
+            else:
+                key, number = "landed", landed.max(commits - spared, signed=True)
+            place = counter(op, key)
+            place.store(lanes_running(op, i).ne(0).select(number, place.load(I32)))
+
+        def check(op: Operation, i: Instruction) -> None:
+            is_early = counter(op, early[i]).load(I32) > counter(op, "landed").load(I32)
+            with op.code.when(is_early & lanes_running(op, i).ne(0), rarely=True):
+                _call(op, "too_early", self.site(early[i]), self.site(i))
+
+        self.start.append(probe(self.heading, reset, reads=()))
+        products = set(early.values())
+        for i in self.body:
+            if i in early:
+                self.before[i].append(probe(i, partial(check, i=i)))
+            if i in products or commits_products(i) or product_groups_spared(i) is not None:
+                self.before[i].append(probe(i, partial(count, i=i)))
 
 
 def _is_predicate(operand: Operand) -> bool:

@@ -88,7 +88,7 @@ def _roots(view: View, marks: np.ndarray) -> Iterator[Root]:
     causes, values = causes[places], view.array.reshape(-1)[places]
     reach, is_nan = causes >> REACH_SHIFT & 7, values != values
     counts = reach != Reach.FAINT
-    if values.dtype.kind in "biuf" or values.dtype.name.startswith(("bfloat", "float")):
+    if values.dtype.kind == "f" or values.dtype.name.startswith(("bfloat", "float")):
         # Integer instructions pass causes on unexamined, so the value may be finite again.
         counts &= (reach != Reach.SPECIAL) | ~np.isfinite(values)
     keys = causes >> INDEX_SHIFT << 2 | np.uint64(2) * (reach == Reach.ASTRAY) | is_nan

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from labkit.ptx.llvm.values import LANES
+from labkit.ptx.observers.marks.products import POOL
 
 MAX_EVENTS = 2**17  # past this, an instruction keeps only its latest event of each kind
 MAX_SITES = 2**22  # in all the kernels of one trace
@@ -45,6 +45,7 @@ class Rule(IntEnum):
     ARITHMETIC = 0
     COMPARISON = 1
     SELECTION = 2  # its third operand is the mark of the predicate, and the number that was tested
+    PRODUCT = 3  # of matrices: its first operands are the oddest of a row and of a column
 
 
 class Coding(ctypes.Structure):
@@ -70,7 +71,8 @@ class Book(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("log", "checks")),
         ("first_site", c_uint32),  # the log's number for this kernel's first check
-        ("factors", c_double * LANES * 2),  # the oddest number in each row of a, and column of b
+        ("factors", c_double * POOL),  # the oddest number in each line of a product's factors
+        ("pieces", c_void_p * (2 * POOL)),  # where those lines are, if in shared memory
     )
 
 

@@ -30,6 +30,7 @@ _EXCUSED = {
     (Kind.NAN_LOST, Kind.RESTORED),
     (Kind.COMPARED, Kind.NAN_LOST),
 }
+_PRODUCT_OPERANDS = "The operands are the largest of the row and of the column, and the sum so far."
 _SHOWN_AS = {F64: np.float64, F16: np.float16}
 
 
@@ -119,11 +120,12 @@ class Log:
     def _finding(self, row: Finding, index: int, note: str) -> Finding:
         record = self.records[index]
         (instruction, count, format_), _, _ = self._sites[record["site"]]
-        text = instruction.text
+        text = row.site.instruction
         if instruction.does(Effect.FUSED):
             text += " (fused with its product)"
-        if instruction.does(Effect.MATRIX_PRODUCT) and row.event == "inf_born":
-            note = f"The accumulator of a matrix product overflows. {note}".strip()
+        if instruction.does(Effect.MATRIX_PRODUCT):
+            overflow = "The accumulator of a matrix product overflows. " * (row.event == "inf_born")
+            note = f"{overflow}{_PRODUCT_OPERANDS} {note}".strip()
         with np.errstate(all="ignore"):
             values = tuple(record["operands"][:count].astype(_SHOWN_AS.get(format_, np.float32)))
         site = replace(row.site, instruction=text)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
-from labkit.ptx.codegen.formats import F64, FLOAT_TYPES, Format
+from labkit.ptx.codegen.formats import E4M3, E5M2, F64, FLOAT_TYPES, Format
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa import meanings
 from labkit.ptx.isa.effects import Effect
@@ -18,6 +18,7 @@ from labkit.ptx.llvm.values import I32, I64, LANES, Value, split
 from labkit.ptx.observers.decisions import decisions
 from labkit.ptx.observers.marks.engine import Move
 from labkit.ptx.observers.marks.flow import Flow
+from labkit.ptx.observers.marks.products import Operands
 from labkit.ptx.observers.probes import lanes_running, probe, replay, touches_memory
 from labkit.ptx.observers.tracing.causes import OPERANDS, Check, Coding, Rule
 from labkit.ptx.observers.tracing.numbers import (
@@ -32,6 +33,9 @@ from labkit.ptx.passes.link import Routine
 from labkit.ptx.syntax.tree import TYPE_BITS, Group, Immediate, Instruction, Operand, Register
 
 _FORMATS = {**FLOAT_TYPES, "tf32": FLOAT_TYPES["f32"], UPPER_WORD: (Format(11, 20), 1)}
+_MATRIX_FORMATS = {"e4m3": E4M3, "e5m2": E5M2} | {
+    type_: _FORMATS[type_][0] for type_ in ("f16", "bf16", "tf32", "f32", "f64")
+}
 _EXPONENTS = {0x7F80_0000: "f32", 0x7FF0_0000: UPPER_WORD}
 
 
@@ -156,6 +160,50 @@ class CausePlan(Flow):
             self.after[i].append(meanings.moving(i, i.operands[0], old))
         return None
 
+    def multiply(self, i: Instruction, operands: Operands) -> None:
+        """One call judges all of a product's elements, which keeps the kernel's code short."""
+        if operands.product.d.type not in _MATRIX_FORMATS:
+            return super().multiply(i, operands)
+        a, b, c, d = (Number(_MATRIX_FORMATS[operands.layout(role).type]) for role in "abcd")
+        terms, site, flow = self.terms(i, operands), len(self.sites), {}
+        for element, slots in terms:
+            answer, tables = self.spare(), map(self.table, (element.row, element.column))
+            codings = tuple(map(_coding, (a, b, c), slots))
+            self._checks.append(Check(Rule.PRODUCT, 0, 0, *tables, _coding(d, answer), codings))
+            self.sites.append(Checked(i, OPERANDS, d.format))
+            flow |= {byte: [answer] for byte in element.bytes if byte}
+        steps, held = self.take_waiting(), operands.registers
+        arguments = (
+            site,
+            len(terms),
+            self.tables_from(operands.lines()),
+            len(held["a"]),
+            len(held["b"]),
+        )
+
+        def read(op: Operation, role: str) -> list[Value]:
+            layout = operands.layout(role)
+            words = [op.read(item, layout.register_bits) for item in held[role]]
+            count = layout.rows.shape[-1] if role in "cd" else 1
+            return [part for word in words for part in split(word, count)]
+
+        def judge(before: Operation, op: Operation) -> None:
+            assert d.format
+            inputs = {role: read(before, role) for role in "abc"}
+            results, adds = read(op, "d"), operands.lanes_that_add_c(before).as_lanes()
+            largest = reduce(Value.max, (result & d.format.sign - 1 for result in results))
+            odd = (largest > d.format.largest).ballot() | self.state(op)["marked"]
+            with op.code.when(odd.ne(0) & lanes_running(op, i).ne(0), rarely=True):
+                pairs = zip(results, (adds.select(x, 0) for x in inputs["c"]), strict=True)
+                words = [*inputs["a"], *inputs["b"], *(word for pair in pairs for word in pair)]
+                buffer = op.context.scratch(8 * LANES * len(words))
+                for index, word in enumerate(words):
+                    buffer.offset(8 * LANES * index).store(word.resize(64))
+                self.call(op, "product", steps, *arguments, buffer)
+
+        self.around(i, judge)
+        return self.give(i, flow)
+
     def _special_literals(self, i: Instruction) -> list[float]:
         if not i.does(Effect.MOVE, Effect.SELECT) or isinstance(i.operands[0], Group):
             return []
@@ -270,20 +318,12 @@ class CausePlan(Flow):
         self.sites.append(
             Checked(i, shown, operands[0].format if operands[0].read else result.format)
         )
-        steps, noted = self.take_waiting(), dict[str, Value]()
-        inputs: list[Value | None] = []
+        steps = self.take_waiting()
 
-        def look(op: Operation) -> None:
-            inputs[:] = [_bits(op, x) for x in operands]
-            noted["lanes"] = lanes_running(op, i)
-            noted["flagged"] = flag(op) if flag else op.code.constant(I32, 0)
-            if at not in (None, i):
-                noted["result"] = replay(op, i)[i.writes()[0]]
-
-        def judge(op: Operation) -> None:
-            if "result" in noted:
-                op.registers[i.writes()[0]] = noted["result"]
-            raws, lanes, flagged = [_bits(op, result), *inputs], noted["lanes"], noted["flagged"]
+        def judge(before: Operation, op: Operation) -> None:
+            raws = [_bits(op, result), *(_bits(before, x) for x in operands)]
+            lanes = lanes_running(before, i)
+            flagged = flag(before) if flag else op.code.constant(I32, 0)
             odd = _odd_lanes(rule, [result, *operands], raws, flagged)
             with op.code.when((odd & lanes | self.state(op)["marked"]).ne(0), rarely=True):
                 buffer = op.context.scratch(8 * LANES * (1 + OPERANDS))
@@ -292,11 +332,13 @@ class CausePlan(Flow):
                         buffer.offset(8 * LANES * index).store(raw.resize(64))
                 self.call(op, "blame", steps, lanes, site, buffer, odd, flagged)
 
-        if at is None or at is i:
-            self.before[i].append(probe(i, look, reads))
-            (self.after if i.writes() else self.before)[i].append(probe(i, judge, i.writes()))
+        def judge_twin(op: Operation) -> None:
+            judge(op, Operation(op.instruction, op.context, replay(op, i), op.mask))
+
+        if at and at is not i:
+            self.after[at].append(probe(i, judge_twin))
         else:
-            self.after[at] += [probe(i, look), probe(i, judge, ())]
+            self.around(i, judge, reads)
         return answer
 
 

@@ -2,14 +2,16 @@
 
 import ctypes
 import math
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 from labkit.ptx.isa.meanings import Formula
 from labkit.ptx.llvm.builder import Builder, Unit
-from labkit.ptx.llvm.values import DOUBLE, FLOAT, I1, I16, I32, I64, LANES, POINTER, Value
-from labkit.ptx.observers.marks.engine import Engine
-from labkit.ptx.observers.shadows import entry
+from labkit.ptx.llvm.values import DOUBLE, FLOAT, I1, I16, I32, I64, LANES, POINTER, VOID, Value
+from labkit.ptx.observers.marks.engine import PIECE_BYTES, Engine
+from labkit.ptx.observers.marks.products import POOL
+from labkit.ptx.observers.shadows import Span, entry
 from labkit.ptx.observers.tracing.causes import (
     INDEX_SHIFT,
     KINDS,
@@ -32,6 +34,7 @@ from labkit.ptx.runtime.layout import Record
 # The math library answers an argument that is this large with a constant infinity. That too is an
 # overflow, of a size that is not known. It is taken for the square of the largest number.
 _LARGE_ARGUMENT = 64.0
+_ROW = 8 * LANES  # bytes of a register's words
 _LEAST_TOLERANCE = 2.0**-10  # what a float32 logarithm can resolve, with a margin
 
 
@@ -42,36 +45,88 @@ class CauseEngine(Engine):
     def define(cls, unit: Unit) -> None:
         super().define(unit)
         _Blame(cls.function(unit, "blame", I32, I32, POINTER, I32, I32)).define()
-        cls(cls.function(unit, "factors", I32, POINTER, I32, I32))._factors()
+        _Product(cls.function(unit, "product", I32, I32, I32, I32, I32, POINTER)).define()
 
     @property
     def book(self) -> Record:
         return Record(Book, self.state["own"])
 
-    def factor(self, side: Value | int, table: Value, lane: Value) -> Value:
-        """Where the oddest number of a lane's row or column is kept."""
-        line = self.state["tables"].offset((table * LANES + lane) * 2).load(I16).resize(32)
-        return self.book.address("factors").offset((line + side * LANES) * 8)
+    def note_piece(self, number: Value, span: Span) -> None:
+        self.book.address("pieces").offset(number * 8).store(
+            span.region["host"].offset(span.offset)
+        )
 
-    def _factors(self) -> None:
-        """Take in one register of a matrix product's a (side 0) or b (side 1), if any is given."""
+    def factor(self, line: Value) -> Value:
+        """Where the oddest number of a row or a column is kept."""
+        return self.book.address("factors").offset(line * 8)
+
+    def line_at(self, table: Value, lane: Value) -> Value:
+        return self.state["tables"].offset((table * LANES + lane) * 2).load(I16).resize(32)
+
+
+class _Product(CauseEngine):
+    """Emits product(..., first site, its count, first table, registers of a, of b, their words).
+
+    Each register has a table of its lines. The words are 64 bits a lane: those of a and of b, and
+    then for each site the result and c.
+    """
+
+    def define(self) -> None:
         code = self.code
-        site, words, side, table = code.arguments[4:]
-        with code.when(words.eq(0)):
-            code.fill(self.book.address("factors"), 0, code.constant(I64, 16 * LANES))
-            code.leave()
-        coding = _coding(entry(Check, self.book["checks"], site), side)
-        bits = coding["exponent_bits"] + coding["fraction_bits"] + 1
-        storage = 1 << 32 - (bits - 1).count_zeros(leading=True)
-        with (
-            code.count(code.constant(I32, LANES)) as lane,
-            code.count(side.like(32).max(storage) // storage) as element,
-        ):
-            raw = words.offset(lane * 8).load(I64) >> (element * storage).resize(64)
-            number, place = _decode(raw, coding), self.factor(side, table, lane)
-            with code.when(abs(number).as_int() > abs(place.load(DOUBLE)).as_int()):
-                place.store(number)
+        site, count, table, of_a, of_b, words = code.arguments[4:]
+        check = entry(Check, self.book["checks"], site)
+        code.fill(self.book.address("factors"), 0, code.constant(I64, 8 * POOL))
+        with code.count(of_a + of_b) as register, code.count(site.like(LANES)) as lane:
+            line, word = (
+                self.line_at(table + register, lane),
+                words.offset(register * _ROW + lane * 8),
+            )
+            self._take(
+                word, site.like(4), _coding(check, (register >= of_a).resize(32)), lambda _: line
+            )
+        with code.count(self.state["pieces"]) as piece:
+            is_of_b = piece // 16 * 8 < self.state["columns"]
+            place = self.book.address("pieces").offset(piece * 8).load(POINTER)
+            coding = _coding(check, is_of_b.resize(32))
+            self._take(place, site.like(PIECE_BYTES), coding, partial(self.line_of, piece))
+        self.state["pieces"] = 0
+
+        raws = code.buffer(_ROW * (1 + OPERANDS))
+        with code.count(count) as index:
+            pair = words.offset((of_a + of_b + index * 2) * _ROW)
+            result = pair.load(I64.vector())
+            raws.store(result)
+            raws.offset(_ROW * OPERANDS).store(pair.offset(_ROW).load(I64.vector()))
+            coding = Record(Coding, check.address("result"))
+            sign = 1 << (coding["exponent_bits"] + coding["fraction_bits"]).resize(64)
+            odd = (result & sign - 1 > coding["largest"]).ballot()
+            none, lanes = site.like(0), code.arguments[2]
+            code.call(
+                VOID,
+                f"{self.name}_blame",
+                *code.arguments[:3],
+                none,
+                lanes,
+                site + index,
+                raws,
+                odd,
+                none,
+            )
         code.leave()
+
+    def _take(
+        self, data: Value, size: Value, coding: Record, line: Callable[[Value], Value]
+    ) -> None:
+        """Hold each number in some bytes against its line's oddest. A double is read whole."""
+        width = (coding["exponent_bits"] + coding["fraction_bits"] + 1) // 8
+        with self.code.count((size // width).max(1)) as index:
+            raw = self.code.variable(I64, 0)
+            self.code.call(
+                POINTER, "memcpy", raw.pointer, data.offset(index * width), width.resize(64)
+            )
+            number, place = _decode(raw.get(), coding), self.factor(line(index * width))
+            with self.code.when(abs(number).as_int() > abs(place.load(DOUBLE)).as_int()):
+                place.store(number)
 
 
 def _coding(check: Record, operand: Value) -> Record:
@@ -194,9 +249,9 @@ class _Blame(CauseEngine):
         raw = self.raw.offset((lane + (index + 1) * LANES) * 8).load(I64)
         value = self.code.variable(DOUBLE, _decode(raw, coding))
         if index < 2:
-            with self.code.when(self.check["rows"].ne(self.check["columns"])):
+            with self.code.when(self.check["rule"].eq(Rule.PRODUCT)):
                 table = self.check[("rows", "columns")[index]]
-                value.set(self.factor(index, table, lane).load(DOUBLE))
+                value.set(self.factor(self.line_at(table, lane)).load(DOUBLE))
         mark = self.slot(coding["slot"], lane).load(I64)
         return _Operand(value.get(), mark, coding["is_literal"].ne(0), _faint_below(coding))
 

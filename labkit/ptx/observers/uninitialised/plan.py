@@ -4,15 +4,14 @@ from enum import Enum, auto
 
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import absorbing_value, overwrites
+from labkit.ptx.isa.meanings import overwrites
 from labkit.ptx.llvm.builder import Unit
-from labkit.ptx.llvm.values import Value
-from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES, Move
+from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES
 from labkit.ptx.observers.marks.flow import Flow
 from labkit.ptx.observers.probes import probe, touches_memory
 from labkit.ptx.observers.uninitialised.origins import ORIGINATE, USE, UnsetEngine
 from labkit.ptx.passes.link import Routine
-from labkit.ptx.syntax.tree import TYPE_BITS, Address, Instruction, Operand, Register
+from labkit.ptx.syntax.tree import Address, Instruction, Register
 
 _REACH_MEMORY = (Effect.LOAD, Effect.STORE, Effect.ATOMIC, Effect.TRANSFER)
 _DECIDE = (Effect.JUMP, Effect.RETURN, Effect.EXIT, Effect.TRAP, *_REACH_MEMORY)
@@ -43,7 +42,7 @@ class UnsetValues(Flow):
         UnsetEngine.define(unit)
 
     def _is_origin(self, i: Instruction) -> bool:
-        return touches_memory(i) or i.does(Effect.SHUFFLE)
+        return touches_memory(i) or i.does(Effect.SHUFFLE, Effect.ACCUMULATE)
 
     def site(self, i: Instruction, role: Role = Role.LOAD) -> int:
         """Origins are few, so the instructions of one line share a site."""
@@ -74,31 +73,12 @@ class UnsetValues(Flow):
         addresses = [operand for operand in i.operands if isinstance(operand, Address)]
         if i.does(*_REACH_MEMORY) and (slots := self.slots_of(*addresses)):
             self._use(i, Role.ADDRESS, slots, self.guard_mask(i))
-        settlers = self._settlers(i)
         super().follow(i)
-        for lanes, marks in settlers:
-            for slot in self.slots_of(*i.writes()):
-                self.step(Move.MEET, slot, marks, lanes)
         self.on_malloc(i, lambda op, *tables: self.call(op, "allocated", 0, op.mask, *tables))
 
     def _use(self, i: Instruction, role: Role, slots: list[int], mask: int) -> None:
         for slot in slots:
             self.step(USE, self.site(i, role), slot, mask)
-
-    def _settlers(self, i: Instruction) -> list[tuple[int, int]]:
-        """`false && x` is set, whatever x is. For each operand: where it settles, and its marks."""
-        value = absorbing_value(i)
-        if value is None or len(i.sources) != 2:
-            return []
-
-        def settler(operand: Operand) -> tuple[int, int]:
-            def lanes(op: Operation) -> Value:
-                return op.read(operand, TYPE_BITS[i.types[0]]).eq(value).ballot()
-
-            return self.mask(i, lanes), self.join(self.spare(), self.slots_of(operand))
-
-        pairs = (i.sources, i.sources[::-1])
-        return [settler(a) for a, b in pairs if isinstance(a, Register) and self.slots_of(b)]
 
     def shuffle(self, i: Instruction, _: object = None) -> None:
         def originate(absent: int) -> int:
