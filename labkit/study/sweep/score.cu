@@ -6,7 +6,7 @@
 // each thread takes `rounds` results (at most 255), and the block writes one row of totals.
 //
 // scorer.py defines T, PRECISION, MIN_EXPONENT, MAX_EXPONENT, ARITY, CONSECUTIVE, REFERENCE, the
-// kinds and the bins' columns.
+// kinds and the bins' columns. With IS_GIVEN, the host has worked out the reference instead.
 
 typedef unsigned long long Key;  // orders results by error, then by lower position
 
@@ -53,10 +53,15 @@ struct Result {
   float got;
 };
 
-__device__ Result result_at(unsigned i, const T* xs, const T* ys, const T* zs, const T* gots) {
-  const float x = xs[i], y = ARITY > 1 ? ys[i] : T(), z = ARITY > 2 ? zs[i] : T(), got = gots[i];
-  return {x, y, z, reference(x, y, z), got};
-}
+struct Chunk {
+  const T *xs, *ys, *zs, *gots;
+  const double* exacts;
+
+  __device__ Result operator[](unsigned i) const {
+    const float x = xs[i], y = ARITY > 1 ? ys[i] : T(), z = ARITY > 2 ? zs[i] : T(), got = gots[i];
+    return {x, y, z, IS_GIVEN ? exacts[i] : reference(x, y, z), got};
+  }
+};
 
 struct Screened {
   unsigned long long even_buckets, odd_buckets;  // of the first eight, in 16 bits each
@@ -73,19 +78,19 @@ struct Counts {
 
 // A block's results, and the place of this thread's first.
 struct Stretch {
-  const T* gots;
+  Chunk chunk;
   bool* flags;
   unsigned first;
   int rounds;
   double fine_below;
 };
 
-__device__ Counts screen_each(Stretch s, const T* xs, const T* ys, const T* zs) {
+__device__ Counts screen_each(Stretch s) {
   Counts counts;
 #pragma unroll 1
   for (int round = 0; round < s.rounds; round++) {
     const unsigned i = s.first + round * WARP;
-    const auto [x, y, z, exact, got] = result_at(i, xs, ys, zs, s.gots);
+    const auto [x, y, z, exact, got] = s.chunk[i];
     if (isnan(got) && isnan(exact)) continue;
 
     const double error = fabs(got - exact) * steps_per_unit(exact);
@@ -108,7 +113,7 @@ __device__ bool are_all_nan(Stretch s) {
   int least = INT_MAX;
 #pragma unroll 8
   for (int round = 0; round < s.rounds; round++) {
-    least = min(least, __float_as_int(s.gots[s.first + round * WARP]) & INT_MAX);
+    least = min(least, __float_as_int(s.chunk.gots[s.first + round * WARP]) & INT_MAX);
   }
   return __all_sync(ALL_LANES, least > __float_as_int(INFINITY));
 }
@@ -139,7 +144,7 @@ __device__ Counts screen_smooth(Stretch s, Cubic steps, double scale) {
   double t = threadIdx.x;
 #pragma unroll 2
   for (int round = 0; round < s.rounds; round++, t += WARP) {
-    const float got = s.gots[s.first + round * WARP];
+    const float got = s.chunk.gots[s.first + round * WARP];
     const int error = __float_as_int(fma(double(got), scale, -steps.at(t))) & INT_MAX;
     const int held = max(error, half - HALF_ULP_BUCKET * bucket_width + bucket_width / 2);
     const int place = 8 * (unsigned(held) / bucket_width - half / bucket_width + HALF_ULP_BUCKET);
@@ -155,10 +160,10 @@ __device__ Counts screen_smooth(Stretch s, Cubic steps, double scale) {
 }
 
 // The reference at 32 inputs, from the block's first to its last, shows what the rest needs.
-__device__ Counts screen_block(Stretch s, const T* xs, const T* ys, const T* zs) {
+__device__ Counts screen_block(Stretch s) {
   if constexpr (CONSECUTIVE) {
     const int t = threadIdx.x * (s.rounds * WARP - 1) / (WARP - 1);
-    const double exact = reference(float(xs[s.first - threadIdx.x + t]), 0, 0);
+    const double exact = reference(float(s.chunk.xs[s.first - threadIdx.x + t]), 0, 0);
     if (__all_sync(ALL_LANES, isnan(exact)) && are_all_nan(s)) return {};
 
     const double scale = steps_per_unit(__shfl_sync(ALL_LANES, exact, 0));
@@ -170,16 +175,16 @@ __device__ Counts screen_block(Stretch s, const T* xs, const T* ys, const T* zs)
       if (!__any_sync(ALL_LANES, counts.flagged)) return counts;
     }
   }
-  return screen_each(s, xs, ys, zs);
+  return screen_each(s);
 }
 
 // Nearly all the time goes here, so the loops are short and keep their totals in registers.
 __global__ void screen(const T* xs, const T* ys, const T* zs, const T* gots, int rounds,
-                       double budget, bool* flags, Screened* rows) {
+                       double budget, bool* flags, const double* exacts, Screened* rows) {
   const unsigned first = blockIdx.x * rounds * WARP + threadIdx.x;
   const double fine_below = fmin(budget, 3.0);  // where the eighth bucket ends
   const auto [histogram, flagged, worst] =
-      screen_block({gots, flags, first, rounds, fine_below}, xs, ys, zs);
+      screen_block({{xs, ys, zs, gots, exacts}, flags, first, rounds, fine_below});
 
   const unsigned long long even_bytes = 0x00ff00ff00ff00ff;
   Screened row = {histogram & even_bytes, (histogram >> 8) & even_bytes, flagged, worst};
@@ -266,7 +271,7 @@ __global__ void classify(const T* xs, const T* ys, const T* zs, const T* gots, i
   for (int round = 0; round < rounds; round++) {
     const unsigned i = (blockIdx.x * rounds + round) * WARP + lane;
     if (!flags[i]) continue;
-    const Verdict verdict = judge(result_at(i, xs, ys, zs, gots), budget);
+    const Verdict verdict = judge(Chunk{xs, ys, zs, gots}[i], budget);
     if (verdict.is_near_a_tie || (verdict.kind != OK && !faults_are_certain)) continue;
     flags[i] = false;
 

@@ -11,6 +11,7 @@ from labkit import arrays, floats
 from labkit.devices import context
 from labkit.frontends.cuda import Kernel
 from labkit.frontends.cuda.expression import CXX_TYPES
+from labkit.ops.custom.op import ElementwiseReference
 from labkit.ops.elementwise import Elementwise
 from labkit.study.sweep import bins
 from labkit.study.sweep.bins import Bins
@@ -26,8 +27,9 @@ _WORTH_COMPILING = 2**17
 
 
 def can_compile(op: Elementwise, inputs: Inputs) -> bool:
-    """Double is no reference for float64, and a user's op has no CUDA form."""
-    return op.cuda is not None and inputs.dtype.itemsize < 8 and inputs.count >= _WORTH_COMPILING
+    """Double is no reference for float64."""
+    in_double = op.cuda is not None or isinstance(op, ElementwiseReference)
+    return in_double and inputs.dtype.itemsize < 8 and inputs.count >= _WORTH_COMPILING
 
 
 class HostScorer:
@@ -63,7 +65,7 @@ class CompiledScorer(HostScorer):
 
     def score(self, first: int, bits: list[arrays.Array]) -> None:
         flagged = self._screen(first, bits)
-        if flagged > self.flags.size // _FEW_IN:
+        if self.reference and flagged > self.flags.size // _FEW_IN:
             self._classify(first, bits)
         if flagged:
             (positions,) = self.flags.nonzero()
@@ -74,7 +76,7 @@ class CompiledScorer(HostScorer):
     def _screen(self, first: int, bits: list[arrays.Array]) -> int:
         """Count the results that are plainly fine. Returns how many are not."""
         rows = self.module.empty((*self.rows, 4), np.uint64)  # each a `Screened`
-        self._launch("screen", bits, rows)
+        self._launch("screen", bits, None if self.reference else self._exact(bits), rows)
         rows = _on_host(rows)
         even_and_odd = rows.view(np.uint16).sum(axis=1)[:, :8].reshape(-1, 2, 4)
         histogram = even_and_odd.swapaxes(1, 2).reshape(-1, 8)
@@ -83,6 +85,12 @@ class CompiledScorer(HostScorer):
         counts[:, bins.MISROUNDED] = histogram[:, _HALF_ULP_BUCKET:].sum(axis=1)
         self._keep(first, bits, counts, rows[..., 3].max(axis=1))
         return int(rows[..., 2].sum())
+
+    @np.errstate(invalid="ignore")
+    def _exact(self, bits: list[arrays.Array]) -> arrays.Array:
+        """A user's reference has no CUDA form."""
+        args = (_on_host(x).view(self.inputs.dtype).astype(np.float64) for x in bits[:-1])
+        return self.module.asarray(np.ascontiguousarray(self.op.wide(*args)))
 
     def _classify(self, first: int, bits: list[arrays.Array]) -> None:
         counts = self.module.empty((*self.rows, bins.COLUMNS), np.uint32)
@@ -134,14 +142,15 @@ def _on_host(array: arrays.Array) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _kernel(name: str, reference: str, dtype: np.dtype, arity: int, sampled: bool) -> Kernel:
+def _kernel(name: str, reference: str | None, dtype: np.dtype, arity: int, sampled: bool) -> Kernel:
     form = floats.format_of(dtype)
     constants = {
         "PRECISION": form.precision,
         "MIN_EXPONENT": form.min_exponent,
         "MAX_EXPONENT": form.max_exponent,
         "ARITY": arity,
-        "CONSECUTIVE": int(not sampled),
+        "CONSECUTIVE": int(reference is not None and not sampled),
+        "IS_GIVEN": int(reference is None),
         **{kind.name: kind.value for kind in bins.KINDS},
         "KINDS": len(bins.KINDS),
         "MISROUNDED": bins.MISROUNDED,
@@ -155,7 +164,7 @@ def _kernel(name: str, reference: str, dtype: np.dtype, arity: int, sampled: boo
         "#include <cuda_bf16.h>" if form.bits == 16 else "",  # which brings __half too
         f"typedef {CXX_TYPES[form.name]} T;",
         _trigonometry() if reference in ("sin(x)", "cos(x)", "tan(x)") else "",
-        f"#define REFERENCE ({reference})",
+        f"#define REFERENCE ({reference or 0})",
         *(f"constexpr int {key} = {value};" for key, value in constants.items()),
         Path(__file__).with_name("score.cu").read_text(),
     ]

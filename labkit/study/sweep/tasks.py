@@ -54,7 +54,7 @@ class Work:
     def cpu_chunk(self) -> int:
         if not scorer.can_compile(self.op, self.inputs):
             return _HOST_CHUNK
-        if self.inputs.arity > 1:
+        if self.inputs.arity > 1 or self.op.cuda is None:
             return _CPU_CHUNK // 8
         return _CPU_CHUNK if self.candidate.is_kernel else _CPU_CHUNK // 2  # others make copies
 

@@ -9,7 +9,7 @@ import labkit as lk
 from benchmarks.bounds import BOUNDS
 from labkit import floats
 from labkit.floats import exact
-from labkit.study.sweep import scorer
+from labkit.study.sweep import scorer, tasks
 
 # Measured by Vincenzo Innocente on a Tesla V100 with CUDA 11.2 (github.com/VinInn/ctest,
 # cuda/fullCheckAll.log): the largest error rounded up, its last digit, its input, the GPU's result
@@ -28,18 +28,25 @@ def assert_same_result(a, b):
     np.testing.assert_allclose(a.bins["max_ulp"], b.bins["max_ulp"], rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("op", V100)
-def test_every_float32_gives_what_a_v100_gives(device, op):
-    max_ulp, last_digit, x, got, misrounded = V100[op]
-    function = lk.elementwise(f"{op}f(x)")
-    assert function(float.fromhex(x)) == float.fromhex(got)
-    s = lk.sweep(op, function, dtype="float32", progress=False)
-    assert (s.count, s.sampled, s.ok) == (2**32, False, True)
-    assert s.misrounded == misrounded
+def test_every_float32_gives_the_logarithm_that_a_v100_gives(device):
+    max_ulp, last_digit, x, got, misrounded = V100["log"]
+    s = lk.sweep("log", lk.elementwise("logf(x)"), dtype="float32", progress=False)
+    assert (s.count, s.sampled, s.ok, s.misrounded) == (2**32, False, True, misrounded)
     assert max_ulp - last_digit < s.max_ulp <= max_ulp
     assert (s.worst_input, s.worst_got) == (float.fromhex(x), float.fromhex(got))
-    finite_results = {"log": 0x7F7FFFFF, "sin": 2 * 0x7F800000}
-    assert s.histogram["count"].sum() == finite_results[op]
+    assert s.histogram["count"].sum() == 0x7F7FFFFF  # the finite results
+
+
+def test_the_positive_floats_give_half_of_what_a_v100_gives_for_the_sine(device, monkeypatch):
+    """The sine is odd, and its large arguments are slow."""
+    max_ulp, last_digit, x, got, misrounded = V100["sin"]
+    every = tasks.Work.tasks
+    monkeypatch.setattr(tasks.Work, "tasks", lambda work: [t for t in every(work) if t[0] < 2**31])
+    s = lk.sweep("sin", lk.elementwise("sinf(x)"), progress=False)
+    assert s.ok and 2 * s.misrounded == misrounded
+    assert max_ulp - last_digit < s.max_ulp <= max_ulp
+    assert (s.worst_input, s.worst_got) == (float.fromhex(x), float.fromhex(got))
+    assert s.histogram["count"].sum() == 0x7F800000
 
 
 @pytest.mark.parametrize(
@@ -101,6 +108,15 @@ def test_the_compiled_scorer_judges_as_the_host_does(
     monkeypatch.setattr(scorer, "can_compile", lambda *_: False)
     assert_same_result(compiled, lk.sweep(op, candidate, samples=2**17))
     assert kinds <= set(compiled.divergences["kind"])
+
+
+@pytest.mark.parametrize("flags, ok", [([], True), (["--use_fast_math"], False)])
+def test_a_users_reference_is_screened_as_the_host_judges(device, monkeypatch, flags, ok):
+    candidate = lk.elementwise("logf(x)", flags=flags)
+    screened = lk.sweep(lambda x: np.log(x), candidate, samples=2**17)
+    monkeypatch.setattr(scorer, "_WORTH_COMPILING", np.inf)
+    assert_same_result(screened, lk.sweep(lambda x: np.log(x), candidate, samples=2**17))
+    assert screened.ok == ok
 
 
 @pytest.mark.parametrize("module, library", [("gmpy2", exact.Mpfr), ("mpmath", exact.Mpmath)])
