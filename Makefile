@@ -53,7 +53,7 @@ gpu-bundle:
 	$(or $(USE),$(PYTHON)) -m gpu_check.bundle $(ARGS)
 
 bench: $(call installed,bench)
-	set -e; for script in $(or $(ONLY),$(wildcard benchmarks/[a-z]*.py)); do $(PY) $$script; done
+	$(PY) -m benchmarks $(basename $(notdir $(ONLY)))
 
 clean:
 	rm -rf .venv .venv-lowest gpu-bundle .import_linter_cache labkit-results .mypy_cache .pytest_cache .ruff_cache .hypothesis

@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.measure import Row
 
 SIDE = 23_200  # of a float32 matrix: just over 2 GiB
 
@@ -20,26 +23,18 @@ def write(path: Path, row: np.ndarray, fortran: bool = False) -> Path:
     return path
 
 
-def measure(case: str, got: Path, want: Path) -> None:
+def measure(case: str, got: Path, want: Path) -> Iterator[Row]:
     command = [sys.executable, "-m", "labkit", "diff", str(got), str(want)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    assert process.stdout
-    headline = process.stdout.read().splitlines()[0]
-    _, _, usage = os.wait4(process.pid, 0)
-    seconds = usage.ru_utime + usage.ru_stime
-    print(f"{case:<24} {usage.ru_maxrss / 1024:4.0f} MiB {seconds:5.1f} s  {headline}", flush=True)
+    _, _, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    yield Row(f"diff {case}, CPU time", usage.ru_utime + usage.ru_stime)
+    peak = usage.ru_maxrss * 1024
+    yield Row(f"diff {case}, peak memory", peak, "one file", want.stat().st_size, "B")
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     row = np.random.default_rng(0).uniform(1, 2, SIDE).astype(np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        tiny = write(Path(folder, "tiny.npy"), row[:2])
-        measure("four elements", tiny, tiny)
-        want = write(Path(folder, "want.npy"), row)
-        measure("2 GB, identical", want, want)
-        measure("2 GB, all diverge", write(Path(folder, "got.npy"), row + 1), want)
-        measure("the same, Fortran vs C", write(Path(folder, "got.npy"), row + 1, True), want)
-
-
-if __name__ == "__main__":
-    main()
+        want, got = write(Path(folder, "want.npy"), row), Path(folder, "got.npy")
+        yield from measure("identical files", want, want)
+        yield from measure("files that differ throughout", write(got, row + 1), want)
+        yield from measure("the same, one in Fortran order", write(got, row + 1, True), want)

@@ -1,51 +1,58 @@
-"""Time a sweep of logf over every float32 against a C loop with OpenMP, on the same cores."""
+"""Sweeps: logf over every float32 against a C loop with OpenMP, and the dearer kinds against it."""
 
-import os
 import resource
-import shutil
 import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import labkit as lk
+from benchmarks.measure import Row, best, in_new_process
+
+SAMPLES = 2**24
+
+GROWTH = """
+import resource, time, labkit as lk
+log = lk.elementwise("logf(x)")
+lk.sweep("log", log, samples=2**24, device="cpu", progress=False)
+start = time.perf_counter()
+lk.sweep("log", log, samples={samples}, device="cpu", progress=False)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
 
 
-def timed(label: str, run: Callable[[], str]) -> tuple[float, float]:
-    """Print what `run` found, and return its wall and CPU seconds."""
-    wall, cpu = time.perf_counter(), sum(os.times()[:4])
-    finding = run()
-    wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
-    print(f"{label:32}{wall:6.1f} s wall {cpu:6.1f} s CPU   {finding}")
-    return wall, cpu
-
-
-def main() -> None:
-    compiler = shutil.which("gcc") or sys.exit("This benchmark needs gcc, for the C loop.")
-    sweep = lk.sweep  # imported outside the timing, as the C loop is compiled outside it
-
-    def with_labkit() -> str:
-        s = sweep("log", lk.elementwise("logf(x)"), device="cpu", progress=False)
-        return f"max error {s.max_ulp:.4f} ULP, {s.misrounded} misrounded"
-
-    print(f"logf on all 2^32 floats, {len(os.sched_getaffinity(0))} cores")
-    ours = timed("lk.sweep, CUDA's logf", with_labkit)
+def c_loop() -> float:
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("sweep_loop.c"), Path(folder) / "loop"
         options = ["-O3", "-march=native", "-fopenmp", "-fno-math-errno"]
-        subprocess.run([compiler, *options, source, "-o", program, "-lm"], check=True)
-        theirs = timed(
-            "C with OpenMP, glibc's logf",
-            lambda: subprocess.check_output([program], text=True).strip(),
-        )
-    print(
-        f"The sweep is {theirs[0] / ours[0]:.1f} times faster by wall time, and "
-        f"{theirs[1] / ours[1]:.1f} by CPU time (target: 2, aiming for 4)."
-    )
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+        subprocess.run(["gcc", *options, source, "-o", program, "-lm"], check=True)
+        return timeit.timeit(lambda: subprocess.check_output([program]), number=1)
 
 
-if __name__ == "__main__":
-    main()
+def rows() -> Iterator[Row]:
+    sweep = partial(lk.sweep, device="cpu", progress=False)
+    logf = lk.elementwise("logf(x)")
+    ours = timeit.timeit(lambda: sweep("log", logf), number=1)
+    yield Row("sweep logf, every float32", ours, "C with OpenMP", c_loop(), target="1/3")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    yield Row("sweep logf, peak memory", peak, unit="B")
+
+    def an_input(op: object, candidate: object) -> float:
+        return best(lambda: sweep(op, candidate, samples=SAMPLES), repeat=1) / SAMPLES
+
+    plain = an_input("log", logf)
+    for work, op, candidate in [
+        ("cosf", "cos", lk.elementwise("cosf(x)")),
+        ("logf against a user's reference", lambda x: np.log(x), logf),
+        ("log in float64", "log", lk.elementwise("log(x)", "float64")),
+    ]:
+        yield Row(f"sweep {work}, a sampled input", an_input(op, candidate), "logf", plain)
+
+    small, large = (in_new_process(GROWTH.format(samples=2**n)) for n in (26, 30))
+    for index, (what, unit) in enumerate([("time", "s"), ("memory", "B")]):
+        work = f"sweep 16 times the inputs, {what}"
+        yield Row(work, large[index], "2^26 inputs", small[index], unit, "16")
