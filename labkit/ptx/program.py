@@ -1,5 +1,6 @@
 """A kernel of a PTX module, ready to run on the CPU."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -63,24 +64,26 @@ class Program:
             i.does(Effect.APPROXIMATE, Effect.FUSED) for i in body
         )
 
-    def _compile(self, routine: Routine, whole_rows: bool) -> Executable:
+    def _compile(self, routine: Routine, launch: Launch, runs: float) -> Executable:
+        addresses, target = self._image.addresses, choose(self._target)
         with self._sources.refusing_by_line():
-            return compile_kernel(routine, self._image.addresses, choose(self._target), whole_rows)
+            return compile_kernel(routine, addresses, target, launch.whole_rows, runs)
 
     def _executable(
-        self, whole_rows: bool, sample: bool = False, kinds: tuple[type[Plan], ...] = ()
+        self, launch: Launch, sample: bool = False, kinds: tuple[type[Plan], ...] = ()
     ) -> Executable:
-        if (key := (whole_rows, sample, kinds)) not in self._executables:
+        key, runs = (launch.whole_rows, sample, kinds), launch.runs
+        if not (draft := self._executables.get(key)) or draft.patience < runs:
             routine = self._image.routine
             try:
                 if sample:
                     routine = check_indices(routine)
                 if kinds:
                     routine = instrument(routine, [self._plan(kind) for kind in kinds])
-                self._executables[key] = self._compile(routine, whole_rows)
+                self._executables[key] = self._compile(routine, launch, math.inf if draft else runs)
             except Exception:
                 if kinds:  # plans expect valid PTX, and the plain lowering says what is wrong
-                    self._executable(whole_rows)
+                    self._executable(launch)
                 raise
         return self._executables[key]
 
@@ -137,7 +140,7 @@ class Program:
             sample=sample,
         )
         kinds = tuple(dict.fromkeys(observer.plan for observer in observers))
-        executable = self._executable(launch.whole_rows, sample, kinds)
+        executable = self._executable(launch, sample, kinds)
         if observers:
             scene = Scene(launch, executable, self._sources, self._label, args, unwritten)
             return run_observed(scene, observers, self._plans)

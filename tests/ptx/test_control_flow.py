@@ -106,6 +106,7 @@ def run_one_thread(program, thread, threads):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_warp_computes_what_its_threads_would_alone(seed, monkeypatch):
+    monkeypatch.setattr(kernel, "_DRAFTED", range(1000 if seed % 4 == 1 else 0))
     if seed % 4 == 0:  # as a long kernel is lowered
         monkeypatch.setattr(kernel, "_LONG", 0)
         monkeypatch.setattr(kernel, "_PIECE", 2)

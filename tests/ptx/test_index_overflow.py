@@ -30,6 +30,12 @@ def sample(body, n=2**32, grid=None):
             id="a row's offset",
         ),
         pytest.param(
+            "int start = blockIdx.x * cols;",
+            "y[start + (int)threadIdx.x] = 1;",
+            {"grid": 2**20},
+            id="a product that is fused into a later line",
+        ),
+        pytest.param(
             "int i = blockIdx.x * 256 + threadIdx.x;",
             "if (i < n) y[i] = x[i];",
             {},

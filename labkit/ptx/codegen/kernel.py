@@ -6,6 +6,7 @@ run on, and a later call wakes them. The registers that they will need live in t
 """
 
 import ctypes
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -37,8 +38,11 @@ _RUN_WARP, _RUN_BLOCK = "run_warp", "run_block"
 _SHORT = 4  # so few cheap instructions cost less to run with no lanes than to test and skip
 _INLINED = 400  # up to so many instructions, the call of run_warp is a cost worth saving
 # LLVM's time to allocate registers grows faster than a function's length. So past this many
-# instructions they all live in the frame, and blocks are cut into pieces.
-_LONG, _PIECE = 600, 48
+# instructions they all live in memory, and blocks are cut into pieces.
+_LONG, _PIECE = 1000, 48
+# A kernel of such a length starts as an unoptimised draft. A longer one's would outgrow the stack.
+_DRAFTED = range(64, 10_000)
+_PATIENCE = 128  # for each instruction: the runs of a warp that take as long as optimising it
 _WATCHED_TURNS = 256, 16  # how often the watchdog sees an innermost loop, and any other
 _WATCHED_REGISTERS = 12
 
@@ -50,26 +54,36 @@ class Lowered:
 
 
 def compile_kernel(
-    routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool
+    routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool, runs: float
 ) -> Executable:
-    lowered = lower(routine, addresses, target, whole_rows)
+    """`runs` is about how many times a warp will run through it."""
+    length = len(routine.body)
+    is_draft = length in _DRAFTED and runs < _PATIENCE * length
+    lowered = lower(routine, addresses, target, whole_rows, is_draft)
     work = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(
         load_runtime(grid.define_grid).address(grid.ENTRY)
     )
-    library, context = Library(lowered.unit), lowered.context
+    library, context = Library(lowered.unit, is_draft), lowered.context
     if context.is_plain:
         entries = library.address(_RUN_BLOCK), 0
     else:
         run_block = load_runtime(scheduler.define_scheduler).address(scheduler.ENTRY)
         entries = run_block, library.address(_RUN_WARP)
     warp_bytes = context.warp_bytes + -context.warp_bytes % 64
+    patience = _PATIENCE * length if is_draft else math.inf
     return Executable(
-        library, work, *entries, context.sites, len(routine.body), warp_bytes, context.copy_bytes
+        library, work, *entries, context.sites, length, warp_bytes, context.copy_bytes, patience
     )
 
 
-def lower(routine: Routine, addresses: AddressMap, target: Target, whole_rows: bool) -> Lowered:
-    plan = _Plan(routine, whole_rows)
+def lower(
+    routine: Routine,
+    addresses: AddressMap,
+    target: Target,
+    whole_rows: bool,
+    is_draft: bool = False,
+) -> Lowered:
+    plan = _Plan(routine, whole_rows, is_draft)
     masked = {
         instruction
         for block in plan.blocks
@@ -92,9 +106,9 @@ def lower(routine: Routine, addresses: AddressMap, target: Target, whole_rows: b
 class _Plan(Divergence):
     """The analyses, which hold however often the kernel is lowered."""
 
-    def __init__(self, routine: Routine, whole_rows: bool) -> None:
+    def __init__(self, routine: Routine, whole_rows: bool, is_draft: bool) -> None:
         self.length = len(routine.body)
-        self.is_long = self.length > _LONG
+        self.is_long = is_draft or self.length > _LONG
         varies = partial(varies_by_lane, whole_rows=whole_rows)
         super().__init__(routine, varies, _PIECE if self.is_long else None)
         sleeping = [block for block in self.blocks if block.sleeps]
@@ -104,7 +118,7 @@ class _Plan(Divergence):
             for block in self.entries[1:]
             for register in self.numbering.registers(self.liveness.live_in[block])
         }
-        if self.is_long:
+        if self.is_long and not is_draft:  # a draft's stay on the stack anyway
             self.kept = {r for i in routine.body for r in i.writes() + i.reads()}
         writes = Counter(register for i in routine.body for register in i.writes())
         unset = self.numbering.registers(self.liveness.live_in[self.blocks[0]])
@@ -153,7 +167,7 @@ class _Lowering:
         vectors: set[Register],
     ) -> None:
         self.plan, self.blocks, self.numbering, self.unit = plan, plan.blocks, plan.numbering, unit
-        inline = plan.length <= _INLINED if plan.is_plain else None
+        inline = plan.length <= _INLINED and not plan.is_long if plan.is_plain else None
         self.code = code = unit.function(_RUN_WARP, I32, POINTER, POINTER, I32, inline=inline)
         worker, warp, waking = code.arguments
         self.context = Context(

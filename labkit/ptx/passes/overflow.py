@@ -22,7 +22,7 @@ from labkit.ptx.syntax.tree import (
 )
 
 FITS = "_fits"  # _, exact: fault if the type cannot hold it
-GREW = "_grew"  # _, exact: note the place, if this is the first index to outgrow 32 bits
+GREW = "_grew"  # _, exact, any factors: note the place, if it is the first to outgrow 32 bits
 # exact, word: a negative word, or with .bits any large one, may be no number. It gets a value that
 # is far too large for an index, and so is never reported.
 GIVEN = "_given"
@@ -94,7 +94,8 @@ def _in_64_bits(i: Instruction, result: Register) -> Iterator[Instruction]:
                 sources[position] = Immediate(indices.signed_word(constant))
     yield i.derive(indices.widened(i), _exact(result), *sources)
     if indices.may_grow(i):
-        yield i.derive(GREW, SINK, _exact(result))
+        factors = i.sources[:2] if len(i.sources) == 3 else ()
+        yield i.derive(GREW, SINK, _exact(result), *factors)
 
 
 def _origin(i: Instruction, word: Register, parameter_sizes: dict[str, int]) -> Instruction:

@@ -27,7 +27,7 @@ def load_runtime(define: Callable[[Unit], None]) -> Library:
     return library
 
 
-@dataclass(frozen=True)
+@dataclass
 class Executable:
     library: Library
     work: Callable[[object], None]
@@ -37,3 +37,5 @@ class Executable:
     length: int  # in instructions
     warp_bytes: int
     copy_bytes: int  # for a block's queue of asynchronous copies
+    # How many more times a warp may run through it before optimising it pays. Launches lower it.
+    patience: float

@@ -1,5 +1,6 @@
 """Say in words what stopped a kernel."""
 
+import re
 from collections import defaultdict
 
 from labkit.errors import EndlessKernel, ExecutorLimit, IndexOverflow, KernelFault
@@ -25,10 +26,6 @@ _EXPLANATIONS = {
     ),
     Fault.REPEATS: f"is in a loop that never ends: its controlling values repeat. {_CHECK_LOOP}",
 }
-_ERRORS = {
-    **dict.fromkeys((Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS), EndlessKernel),
-    Fault.OVERFLOW: IndexOverflow,
-}
 _WAITS_SHOWN = 8
 
 
@@ -48,7 +45,7 @@ def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseExcep
     if fault in (Fault.READ, Fault.WRITE):
         explanation = _bad_access(worker, resident.memory)
     elif fault == Fault.OVERFLOW:
-        explanation = _wrapped(worker)
+        return _overflow(resident, sources, label)
     elif fault == Fault.MISUSE:
         explanation = Misuse(worker.fault_size).text
     elif fault in (Fault.OVERDUE, Fault.OVERDUE_ROUNDS):
@@ -60,7 +57,8 @@ def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseExcep
     else:
         explanation = _EXPLANATIONS.get(fault, f"{resident.abort}.")
     text = f"{name_thread(worker, thread)} {explanation}"
-    error = _ERRORS.get(fault, KernelFault)
+    is_endless = fault in (Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS)
+    error = EndlessKernel if is_endless else KernelFault
     return error(at_site(label, resident.executable.sites[site], sources, text))
 
 
@@ -123,12 +121,22 @@ def _kind_of_wait(site: Instruction) -> tuple[str, str]:
     return "in a loop that polls", "Another running thread must change what a loop polls."
 
 
-def _wrapped(worker: Worker) -> str:
+def _overflow(resident: Resident, sources: Sources, label: str) -> IndexOverflow:
+    worker = resident.worker
     index, lowest = (worker.fault_address + 2**63) % 2**64 - 2**63, -(2**31) * worker.fault_size
-    return (
-        f"computes an index in 32 bits, so {index:,} wraps to {(index - lowest) % 2**32 + lowest:,}"
-        ". Widen an operand to 64 bits before the arithmetic."
+    text = (
+        f"{name_thread(worker, worker.fault_thread)} computes an index in 32 bits, so {index:,} "
+        f"wraps to {(index - lowest) % 2**32 + lowest:,}. Widen an operand to 64 bits before the "
+        "arithmetic."
     )
+    # A compiler moves a product to the line of the sum that uses it. Its factors stay behind.
+    site = resident.executable.sites[worker.fault_site]
+    factors, body = set(site.reads()[1:]), resident.memory.image.routine.body
+    origins = [i for i in body if i.location and i.space != "param" and factors & {*i.writes()}]
+    products = [i for i in (site, *origins) if re.search(r"\*|<<", sources.quote(i))]
+    first, *others = {sources.place(i): i for i in (*products, site)}.values()
+    more = "".join(f"\n  with {sources.place(i)}: {sources.quote(i)}" for i in others)
+    return IndexOverflow(at_site(label, first, sources, text) + more)
 
 
 def _bad_access(worker: Worker, memory: Memory) -> str:

@@ -31,6 +31,7 @@ _MULTIPROCESSORS = 148  # of a B200; each holds up to 32 blocks or 64 warps
 _DEFAULT_MAX_STEPS = 2**29
 _TURNS_ALLOWED, _TURNS_FOR_EACH_ELEMENT = 2**16, 4
 _SAMPLED_STEPS = 2**31  # some seconds
+_BYTES_FOR_EACH_RUN = 1024
 _HUGE = 2**24  # bytes
 
 
@@ -112,6 +113,12 @@ class Launch:
         elif seed is not None:
             self._shuffle(seed)
 
+    @property
+    def runs(self) -> int:
+        """About how many times a warp will run through the kernel."""
+        size = sum(buffer.size for buffer in self.memory.arguments()) if self.image.loops else 0
+        return max(self._template.blocks * self._template.warp_count, size // _BYTES_FOR_EACH_RUN)
+
     def _sample(self) -> None:
         """The grid's corners, where indices are at their extremes, and two blocks in its middle."""
         (x, y, _), worker = self.grid, self._template
@@ -169,6 +176,7 @@ class Launch:
             else [admit() for _ in range(count)]
         )
         run_workers(jobs, self.control, calls_back=bool(image.calls - {"__assertfail"}))
+        executable.patience -= sum(r.worker.steps for r in residents) / executable.length
         if host.printed:
             sys.stdout.write(host.printed)
         if stopped := [r for r in residents if r.worker.fault or r.worker.is_parked]:

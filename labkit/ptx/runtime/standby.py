@@ -33,6 +33,9 @@ class Standby:
         self.grid, self.resident = launch.grid, resident
         self._image, self._threads, self._control = image, launch.threads, launch.control
         self._worker, self._launch = resident.worker, launch  # it owns what the worker points to
+        self._last_step = (
+            resident.worker.steps + resident.executable.patience * resident.executable.length
+        )
         self._work, self._pointer = resident.executable.work, ctypes.addressof(self._worker)
         self._table, self._parameters = resident.regions.data.cast("B"), memory.parameters.data
         offsets = image.addresses.parameter_offsets
@@ -60,6 +63,9 @@ class Standby:
         if spans is None:
             return False
         worker, blocks = self._worker, grid[0] * grid[1] * grid[2]
+        if worker.steps > self._last_step:
+            self.resident.executable.patience = 0
+            return False
         if blocks > 1 and workers != 1:
             size = sum(high - low for low, high in spans)
             if is_large(self._image, blocks * self._threads, size):

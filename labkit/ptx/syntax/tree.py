@@ -29,6 +29,9 @@ class Register:
     def bits(self) -> int:
         return TYPE_BITS[self.type]
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True)
 class Immediate:
@@ -107,7 +110,11 @@ class Instruction:
 
     def does(self, *effects: Effect) -> bool:
         """Whether it has any of these effects."""
-        return any(map(self.effects.__contains__, effects))
+        own = self.effects._value_  # the passes ask this very often, and Flag's operators are slow
+        for effect in effects:  # noqa: SIM110
+            if own & effect._value_ == effect._value_:
+                return True
+        return False
 
     @property
     def space(self) -> str | None:
@@ -121,7 +128,7 @@ class Instruction:
         scopes = ("gpu" if modifier == "gl" else modifier for modifier in self.modifiers)
         return next((scope for scope in scopes if scope in SCOPES), None)
 
-    @property
+    @cached_property
     def has_result(self) -> bool:
         if not self.operands or isinstance(self.operands[0], Address):
             return False
@@ -131,16 +138,19 @@ class Instruction:
     def sources(self) -> tuple[Operand, ...]:
         return self.operands[self.has_result :]
 
+    @cached_property
+    def _registers(self) -> tuple[list[Register], list[Register]]:
+        written = [*registers_in(self.operands[0])] if self.has_result else []
+        operands = self.operands if self.does(Effect.ACCUMULATE) else self.sources
+        read = [*registers_in(Group((*operands, self.guard or SINK)))]
+        written += [CARRY] * self.does(Effect.CARRY_OUT)
+        return written, read + [CARRY] * self.does(Effect.CARRY_IN)
+
     def writes(self) -> list[Register]:
-        written = list(registers_in(self.operands[0])) if self.has_result else []
-        return [*written, CARRY] if Effect.CARRY_OUT in self.effects else written
+        return self._registers[0][:]
 
     def reads(self) -> list[Register]:
-        operands = self.operands if Effect.ACCUMULATE in self.effects else self.sources
-        read = [register for operand in operands for register in registers_in(operand)]
-        if self.guard:
-            read += registers_in(self.guard)
-        return [*read, CARRY] if Effect.CARRY_IN in self.effects else read
+        return self._registers[1][:]
 
     def derive(self, name: str, *operands: Operand) -> Instruction:
         """Another instruction in this one's place, with its guard and its position."""

@@ -41,7 +41,8 @@ def _check(pointer: Value, exact: Value, mask: Value, site: Value, is_signed: Va
 
 @instruction(GREW)
 def grew(op: Operation) -> None:
-    _note(op.context.worker.pointer, *op.inputs(64), op.mask, op.code.constant(I32, op.site))
+    exact = op.read(op.instruction.sources[0], 64)
+    _note(op.context.worker.pointer, exact, op.mask, op.code.constant(I32, op.site))
 
 
 @instruction(FITS)
