@@ -31,6 +31,13 @@ def test_every_thread_knows_its_place(device, block):
     assert np.array_equal(got, want)
 
 
+def test_a_launch_keeps_nothing_of_the_last_one_s_grid():
+    kernel = lk.Kernel(POSITIONS)
+    for grid in [(2, 3, 2), (4, 1, 1), (1, 2, 1), (1, 1, 1)]:
+        want = list(itertools.product(*map(range, (*grid[::-1], 1, 1, 2))))
+        assert np.array_equal(kernel.launch(grid, 2, [lk.out((len(want), 6))], device="cpu"), want)
+
+
 def order_of_warps(blocks, warps, seed):
     args = [np.zeros(1, np.int32), lk.out(blocks * warps)]
     return lk.Kernel(TICKETS).launch(blocks, 32 * warps, args, seed=seed, device="cpu").tolist()

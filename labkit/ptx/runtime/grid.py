@@ -101,7 +101,7 @@ def _enter_block(worker: Record, turn: Value) -> None:
         worker["block"] = worker["block_order"].offset(turn * 8).load(I64)
         _order_warps(worker)
     rest = worker["block"]
-    worker["ctaid_x"] = rest.resize(32)
+    worker["ctaid_x"], worker["ctaid_y"], worker["ctaid_z"] = rest.resize(32), 0, 0
     with code.when((worker["nctaid_y"] | worker["nctaid_z"]) > 1):
         for axis in "xyz":
             side = worker[f"nctaid_{axis}"].resize(64)
