@@ -18,7 +18,6 @@ from labkit.study.compare.trials import Entrant, Trial, size_of
 
 _MOST_REFUSALS = 50  # in a row; each may cost a compilation
 _LARGE_CASE_SECONDS = 10
-_GROWTH = 16  # from one large case to the next
 _ROUGHLY = 2**-5
 _EXAMPLE_SIZE = 2**12
 
@@ -82,8 +81,13 @@ class Exam:
         for judge in filter(None, [self.run.entrant, self.batched]):
             if judge is self.batched and judge.op.elementwise:
                 return
+            pace = 0.0  # seconds for each element
             for case in judge.op.large_cases(self.run.dtype, seed):
-                start, beyond = time.process_time(), f"{case.args[0].size:,} elements or more"
+                size = max(x.size for x in case.args)
+                start, beyond = time.process_time(), f"{size:,} elements or more"
+                if pace * size > _LARGE_CASE_SECONDS:
+                    self.run.untried.append(f"{beyond} (too slow)")
+                    break
                 try:
                     trial = judge.attempt(case.args, case.outputs)
                 except Unsupported as reason:
@@ -96,9 +100,7 @@ class Exam:
                 self.run.calls += 1
                 if trial.divergences:
                     return
-                if (time.process_time() - start) * _GROWTH > _LARGE_CASE_SECONDS:
-                    self.run.untried.append(f"more than {case.args[0].size:,} elements (too slow)")
-                    break
+                pace = (time.process_time() - start) / size
 
     def _examples(self) -> list[Case]:
         """An ordinary case with each number of axes, whose shortest side is long."""

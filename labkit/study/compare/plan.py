@@ -19,6 +19,7 @@ from labkit.frontends import emulation
 from labkit.ops import Case, Op
 from labkit.study import calling, progress
 from labkit.study.compare import probes
+from labkit.study.compare.blocks import expected_of
 from labkit.study.compare.exam import Exam
 from labkit.study.compare.profile import Profile
 from labkit.study.compare.run import Run
@@ -103,7 +104,8 @@ class Plan:
     def _cases(self, dtype: np.dtype, op: Op, brief: bool) -> list[Case]:
         if self.inputs is None:
             return list(op.cases(dtype, seed=self.seed, brief=brief))
-        return [Case("yours", args, op.outputs(args)) for args in self.inputs[dtype]]
+        is_shared = len(self.candidates) + len(self.libraries) > 1
+        return [Case("yours", x, expected_of(op, x, is_shared)) for x in self.inputs[dtype]]
 
     def _enter(
         self,
@@ -222,7 +224,7 @@ def launching(device: str | None, max_steps: Any = True) -> Iterator[None]:
 def _divergences(judge: Entrant, observed: bool, args: Arrays) -> list[Divergence]:
     if observed:
         return judge.observe(args)[0]
-    return judge.attempt(args, judge.op.outputs(args)).divergences
+    return judge.attempt(args, expected_of(judge.op, args, False)).divergences
 
 
 def _warm_up(entrant: Entrant, dtype: np.dtype, cases: Sequence[Case]) -> None:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
-from labkit.floats import Kind
+from labkit.floats import Kind, Verdict
 from labkit.study.compare.trials import Trial
 
 # A bin is all the values that share their leading bits: sign, exponent and a few more.
 _LEADING_BITS = 16
+_BLOCK = 2**16
 
 Point = tuple[float, str, float]  # where, the kind ("" for a measured error), the error in ULPs
 
@@ -49,19 +50,26 @@ class Profile:
 
     def add(self, trial: Trial, elementwise: bool) -> None:
         first = trial.args[0]
-        at_length = self.by_length.setdefault(max(x.size for x in trial.args), Bins(1))
+        length = max(x.size for x in trial.args)
+        at_length = self.by_length.get(length) or self.by_length.setdefault(length, Bins(1))
         for found in trial.divergences:
             at_length.kinds |= 1 << found.kind
         for verdict in trial.verdicts.values():
             # A right NaN, infinity or index has no error to measure, and counts as exact.
-            ulps = np.where(verdict.kind == Kind.OK, np.fmax(verdict.ulp, 0), verdict.ulp)
-            at_length.worst[0] = np.fmax.reduce(ulps, axis=None, initial=at_length.worst[0])
+            least = at_length.worst[0] if verdict.kind.all() else np.fmax(at_length.worst[0], 0)
+            at_length.worst[0] = np.fmax(least, worst_ulp(verdict))
             if elementwise and floats.is_float(first.dtype):
-                x = np.broadcast_to(first, verdict.kind.shape).ravel()
-                bins = (floats.to_bits(x) >> _dropped_bits(x.dtype)).astype(np.intp)
-                self.dtype = x.dtype
-                self.by_value = self.by_value or Bins(2 ** min(8 * x.itemsize, _LEADING_BITS))
-                self.by_value.add(bins, ulps.ravel(), verdict.kind.ravel())
+                self._add_values(np.broadcast_to(first, verdict.kind.shape).ravel(), verdict)
+
+    def _add_values(self, x: np.ndarray, verdict: Verdict) -> None:
+        self.dtype = x.dtype
+        self.by_value = self.by_value or Bins(2 ** min(8 * x.itemsize, _LEADING_BITS))
+        all_kinds, all_ulps = verdict.kind.ravel(), verdict.ulp.ravel()
+        for start in range(0, x.size, _BLOCK):
+            part = slice(start, start + _BLOCK)
+            kinds, ulps = all_kinds[part], all_ulps[part].astype(np.float64, copy=False)
+            bins = (floats.to_bits(x[part]) >> _dropped_bits(x.dtype)).astype(np.intp)
+            self.by_value.add(bins, np.where(kinds, ulps, np.fmax(ulps, 0)), kinds)
 
     def over_length(self) -> Iterator[Point]:
         for length, bins in sorted(self.by_length.items()):
@@ -72,6 +80,10 @@ class Profile:
             dtype = self.dtype
             bits = np.arange(self.by_value.size, dtype=np.uint64) << np.uint64(_dropped_bits(dtype))
             yield from self.by_value.points(floats.widen(floats.from_bits(bits, dtype)))
+
+
+def worst_ulp(verdict: Verdict) -> float:
+    return float(np.fmax.reduce(verdict.ulp, axis=None, initial=np.nan))
 
 
 def _dropped_bits(dtype: np.dtype) -> int:

@@ -1,6 +1,7 @@
 """Classes and magnitudes of input, which tell one fault from another of its kind."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _NAMED_ARGUMENTS = 3
 def _classes(x: np.ndarray) -> np.ndarray:
     """Each element's index in `_CLASSES`."""
     subnormal = floats.is_subnormal(x) if floats.is_float(x.dtype) else np.False_
-    magnitude = np.select([subnormal, x == 0, np.isinf(x)], [2, 4, 6], 0)
+    magnitude = np.select([subnormal, x == 0, np.isinf(x)], np.uint8([2, 4, 6]), 0)
     return np.where(np.isnan(x), _CLASSES.index("nan"), magnitude + np.signbit(x))
 
 
@@ -35,8 +36,8 @@ def oddness(operands: Sequence[np.ndarray]) -> np.ndarray:
 def of_elements(operands: Sequence[np.ndarray]) -> dict[str, int]:
     """Names such as "-normal, +inf", each with the first element that it describes."""
     each = [_classes(x) for x in operands[:_NAMED_ARGUMENTS]]
-    combined = np.ravel_multi_index(each, (len(_CLASSES),) * len(each)).astype(np.uint16)
-    _, firsts = np.unique(combined, return_index=True)
+    combined = reduce(lambda high, low: high * np.uint16(len(_CLASSES)) + low, each)
+    firsts = ((combined == one).argmax() for one in np.flatnonzero(np.bincount(combined)))
     return {", ".join(_CLASSES[one[first]] for one in each): int(first) for first in firsts}
 
 
@@ -50,5 +51,5 @@ def of_arrays(args: Sequence[np.ndarray]) -> str:
 @np.errstate(invalid="ignore")
 def magnitudes(x: np.ndarray) -> np.ndarray:
     """Those of its elements that are finite and not zero, which the classes cannot tell apart."""
-    sizes = np.abs(x.astype(np.float64)).ravel()
+    sizes = np.abs(x.astype(x.dtype if x.dtype == np.float32 else np.float64)).ravel()
     return sizes[np.isfinite(sizes) & (sizes > 0)]

@@ -10,7 +10,7 @@ from labkit.display import compare as shown
 from labkit.display.values import input_text
 from labkit.floats import Kind
 from labkit.study.compare.ledger import Sighting
-from labkit.study.compare.profile import Profile
+from labkit.study.compare.profile import Profile, worst_ulp
 from labkit.study.compare.trials import Divergence, Entrant, Trial
 from labkit.study.findings import Finding, Tally
 
@@ -39,7 +39,7 @@ class Run(Tally):
         if large and not trial.divergences:  # It repeats what smaller cases have measured.
             return
         for verdict in trial.verdicts.values():
-            self.max_ulp = float(np.fmax.reduce(verdict.ulp, axis=None, initial=self.max_ulp))
+            self.max_ulp = float(np.fmax(self.max_ulp, worst_ulp(verdict)))
         if trial.changed:
             self.changed |= {op.argument_names(len(trial.args))[n] for n in trial.changed}
         if self.profile:

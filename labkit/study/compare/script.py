@@ -62,8 +62,11 @@ def script_for(runs: Sequence[Run], row: Any, device: str | None) -> str:
         settings.append('jax.config.update("jax_platforms", "cpu")')
     if container == "jax" and any(x.itemsize == 8 for x in args):
         settings.append('jax.config.update("jax_enable_x64", True)')
+    # So that a GPU takes the path that was run here. CuPy reads this as it is imported.
+    early = 'import os\n\nos.environ["CUPY_ACCELERATORS"] = ""' * ("without CUB" in caller.version)
     parts = [
         "\n".join(f"# {' '.join(line.split())}" for line in heading),
+        early,
         "\n".join(sorted(program.imports | ({"import os"} if device else set()))),
         "\n".join(settings),
         "\n".join(program.statements).strip("\n"),

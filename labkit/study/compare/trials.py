@@ -30,6 +30,7 @@ REFUSALS = (
 )
 _LONGEST_MESSAGE = 300
 _MOST_MADE = 2**20
+_MOST_WEIGHED = 2**17  # of the wrong elements of one result, in choosing its witness
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,16 @@ class Divergence:
     def plainest(self, among: Any = True) -> tuple[Finding, tuple[float, ...]]:
         """The finding, shown by its plainest gross error, and its rank: the lowest is the best."""
         grades = np.where(among, self.grades(), -1)
-        oddness = regions.oddness(self.operands) if self.by_element else np.zeros(grades.size)
-        pick = int(np.argmin(np.where(grades == grades.max(), oddness, np.inf)))
+        gross = np.flatnonzero(grades == grades.max())
+        gross = gross[:: 1 + gross.size // _MOST_WEIGHED]
+        oddness = np.zeros(1)
+        if self.by_element:
+            oddness = regions.oddness([x[gross] for x in self.operands])
+        pick = int(gross[oddness.argmin()])
         size = size_of(self.args)
         # An element can be cut out of a long array, but a long row may have to stay long.
         length = 0 if self.by_element else size
-        rank = (self.args[0].ndim, length, -grades[pick], oddness[pick], size)
+        rank = (self.args[0].ndim, length, -grades[pick], oddness.min(), size)
         finding = Finding(self.kind, self.witness(pick), self.positions.size, *self.key[1:])
         return finding, rank
 
@@ -153,6 +158,7 @@ class Entrant:
             recorded.save(*question, got[0], self.caller.version, wanted[""].want)
         read_only = range(len(args) - self.op.blends)
         changed = tuple(n for n in read_only if _differs(args[n], copies[n]))
+        del copies
         return self._judged(args, got, wanted, changed)
 
     def observe(self, args: Arrays) -> tuple[list[Divergence], list[str]]:
@@ -303,4 +309,7 @@ def _as_array(result: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def _differs(x: np.ndarray, copy: Any) -> bool:
-    return bool(arrays.container_of(copy)) and x.tobytes() != arrays.to_numpy(copy).tobytes()
+    if not arrays.container_of(copy):
+        return False
+    after, bits = arrays.to_numpy(copy), f"u{x.itemsize}"
+    return after.dtype != x.dtype or not np.array_equal(x.view(bits), after.view(bits))
