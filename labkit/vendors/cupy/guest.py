@@ -158,14 +158,14 @@ def serve(parent: Connection, scratch: str) -> None:
     device.install()
     import cupy
 
-    from labkit import vendors
+    from labkit.vendors.cupy import CuPy
 
     _compile_with_lines(device, scratch)
     cupy.cuda.set_allocator(None)  # a pool would hide an overrun in a neighbour
 
     @functools.lru_cache(maxsize=8)
     def function_of(packed: bytes) -> Callable[..., Any]:
-        return vendors.get("cupy").native(*pickle.loads(packed))
+        return CuPy().native(*pickle.loads(packed))
 
     def array_at(address: int, shape: Any, strides: Any, dtype: Any) -> Any:
         memory = cupy.cuda.UnownedMemory(address, 0, owner=None, device_id=0)
