@@ -23,6 +23,8 @@ from labkit.frontends.triton.kernel import CompiledKernel, Passed, tensor_map
 _REGISTERS = 2**16  # of a multiprocessor, on every card
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(.)\0\0\0", re.DOTALL)  # in a cubin's .nv.info
 _FILE = re.compile(r'(\.file\s+(\d+)\s+")((?:[^"\\\n]|\\.)*)')
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+_LOC = re.compile(r"\.loc\s.*")
 _MAX_NAME = 150  # of a file in Triton's cache
 
 
@@ -212,7 +214,8 @@ def _load(key: str, function: str, symbol: str, path: str | None) -> CompiledKer
     found = get_cache_manager(key).get_file(f"{function[:_MAX_NAME]}.ptx")
     if found is None:
         raise ArgumentError(f"Triton kept no PTX of {symbol}. Unset TRITON_STORE_BINARY_ONLY.")
-    text = Path(found).read_text(encoding="utf-8")
+    # LLVM counts each line of inline assembly, which loads and stores are, as a line of Python.
+    text = _INLINE_ASSEMBLY.sub(lambda asm: _LOC.sub("", asm[0]), Path(found).read_text("utf-8"))
     return CompiledKernel(_with_current_paths(text, path) if path else text, symbol)
 
 

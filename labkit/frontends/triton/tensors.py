@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, overrides
+from torch.nn import functional
 
 from labkit import arrays
 from labkit.devices import context
@@ -36,6 +37,15 @@ _EMPTY = {
     Tensor.new_empty_strided,
 }
 _BLANK = _EMPTY | {torch.zeros, torch.zeros_like, Tensor.new_zeros}
+# On the CPU these sum 16-bit floats in 16 bits, and lose up to 24 times what float32 sums do.
+# They are the references of people's tests, which would blame the kernel.
+_SUM_IN_FLOAT = {
+    torch.layer_norm,
+    functional.layer_norm,
+    functional.cross_entropy,
+    functional.nll_loss,
+}
+_NARROW = (torch.float16, torch.bfloat16)
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _ONLY_NAME_A_DEVICE = {torch.device, torch._C._nn._parse_to}
 
@@ -104,6 +114,8 @@ class _AsCuda(overrides.TorchFunctionMode):
             kwargs = kwargs | {"pin_memory": False}
         if function in _BLANK and "out" not in kwargs and is_users(sys._getframe(1)):
             result = _blank(function, args, kwargs)
+        elif function in _SUM_IN_FLOAT and _is_for_a_card(sys._getframe(1)):
+            result = _in_float(function, args, kwargs)
         elif isinstance(function, _OPERATORS) and _is_written_in_python(function):
             with self, _cuda_kernel_on_the_cpu(function):
                 result = overrides.redispatch_function(function, types, args, kwargs)
@@ -200,6 +212,24 @@ def _blank(make: Callable[..., Tensor], args: Any, kwargs: dict[str, Any]) -> Te
         ctypes.memset(storage.data_ptr(), _poison_of(tensor), storage.nbytes())
         _poisoned.add(storage)
     return tensor
+
+
+def _is_for_a_card(frame: FrameType) -> bool:
+    """Whether the user asked for a card, and makes this call. A study wants PyTorch as it is."""
+    while f"{frame.f_globals.get('__name__')}.".startswith("torch.") and frame.f_back:
+        frame = frame.f_back
+    return context.current().arch is not None and is_users(frame)
+
+
+def _in_float(function: Callable[..., Tensor], args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) and value.dtype in _NARROW else value
+
+    dtype = (args[0] if args else kwargs["input"]).dtype
+    if dtype not in _NARROW:
+        return function(*args, **kwargs)
+    result = function(*map(widened, args), **{key: widened(v) for key, v in kwargs.items()})
+    return result if torch.is_autocast_enabled("cpu") else result.to(dtype)  # as CUDA's autocast
 
 
 def _poison_of(tensor: Tensor) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from labkit import floats, ops
 from labkit.devices import context
 from labkit.errors import ArgumentError
+from labkit.frontends import emulation
 from labkit.frontends.cuda import Elementwise
 from labkit.ops.elementwise import Elementwise as ElementwiseOp
 from labkit.study.compare.arguments import check_seed
@@ -67,7 +68,8 @@ def sweep(
 
     # An executor's workers may have GPUs that this machine lacks, so "auto" is theirs to settle.
     choice = context.resolve(device) if executor is None else context.requested(device)
-    with context.using("cpu" if choice == "cpu" else "auto"):
+    with context.using("cpu" if choice == "cpu" else "auto"), emulation.if_needed():
         prepared = prepare(candidate, name, record, dtype)
-    total = tasks.complete(tasks.Work(record, prepared, inputs, choice), executor, progress)
+    work = tasks.Work(record, prepared, inputs, choice, arch=context.current().arch)
+    total = tasks.complete(work, executor, progress)
     return Sweep(record.name, prepared.name, total.ran_on, record.ulps(dtype), total.bins)

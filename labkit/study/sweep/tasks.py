@@ -17,6 +17,7 @@ import numpy as np
 from labkit import ptx
 from labkit.devices import context
 from labkit.errors import ArgumentError
+from labkit.frontends import emulation
 from labkit.ops.elementwise import Elementwise
 from labkit.study import progress
 from labkit.study.sweep import scorer
@@ -44,6 +45,7 @@ class Work:
     candidate: Candidate
     inputs: Inputs
     device: str | None
+    arch: str | None = None  # the card that is emulated
 
     @property
     def home(self) -> str:
@@ -76,7 +78,7 @@ class Work:
             judge = scorer.CompiledScorer(self.op, total, chunk, module)
 
         spare = module.empty(chunk, inputs.dtype)
-        with context.watch(self.device, cores=cores) as log:
+        with context.watch(self.device, cores=cores, arch=self.arch) as log, emulation.if_needed():
             for first, bits in zip(task[::chunk], inputs.chunks(task, chunk, module), strict=True):
                 got = self.candidate([x.view(inputs.dtype) for x in bits], spare)
                 judge.score(first, [*bits, got.view(inputs.bits_dtype)])

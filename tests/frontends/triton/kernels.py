@@ -88,3 +88,8 @@ def assorted_kernel(out, pair, nothing, flag, big, half: tl.float16, table):
 def copy_tile_kernel(source, out, ROWS: tl.constexpr):
     target = tl.make_tensor_descriptor(out, [ROWS, 16], [16, 1], [ROWS, 16])
     target.store([0, 0], source.load([2, 8]))
+
+
+@triton.jit
+def count_kernel(count):
+    tl.store(count, tl.load(count) + 1)  # a race on purpose

@@ -9,8 +9,8 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import labkit as lk
+from labkit import emulate
 from labkit.devices import context
-from labkit.frontends.emulation import emulate
 
 from . import kernels
 

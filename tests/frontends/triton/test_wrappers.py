@@ -9,9 +9,8 @@ import triton
 from torch.utils.checkpoint import checkpoint
 
 import labkit as lk
-from labkit import arrays
+from labkit import arrays, emulate
 from labkit.frontends import emulation
-from labkit.frontends.emulation import emulate
 
 from . import kernels
 
@@ -155,3 +154,10 @@ def test_an_unknown_card_and_the_interpreter_are_refused(monkeypatch):
     with pytest.raises(lk.ArgumentError, match="TRITON_INTERPRET"), emulate("H100"):
         pass
     assert state() == before
+
+
+def test_a_reference_in_half_sums_in_float_as_on_a_card(card):
+    norm = torch.nn.LayerNorm(2, device="cuda", dtype=torch.bfloat16)
+    y = norm(torch.ones(20_000, 2, dtype=torch.bfloat16))
+    y.sum().backward()
+    assert y.dtype == torch.bfloat16 and norm.bias.grad.tolist() == [19_968] * 2
