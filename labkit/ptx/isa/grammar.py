@@ -487,8 +487,9 @@ class Form(NamedTuple):
         return needs if all(slot.is_optional for slot in free.values()) else None
 
 
-def types_among(modifiers: tuple[str, ...]) -> list[str]:
-    return [modifier for modifier in modifiers if _TYPE.fullmatch(modifier)]
+@cache
+def types_among(modifiers: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(modifier for modifier in modifiers if _TYPE.fullmatch(modifier))
 
 
 def _architecture(text: str) -> Architecture:

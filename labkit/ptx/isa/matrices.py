@@ -82,7 +82,7 @@ def is_transposed(shape: Shape) -> bool:
 @cache
 def product_of(opcode: str, modifiers: tuple[str, ...]) -> Product:
     """For mma, wmma.mma and wgmma.mma_async."""
-    shape, types = shape_among(modifiers), types_among(modifiers)
+    shape, types = shape_among(modifiers), list(types_among(modifiers))
     if len(types) == 2:  # wmma leaves float16 factors unnamed
         types = [types[0], "f16", "f16", types[1]]
     elif opcode == "wgmma":

@@ -138,6 +138,7 @@ def _fits(at: Instruction, operand: Operand, type_: str, wider: bool, is_result:
     return isinstance(operand, Group) or not is_result
 
 
+@cache
 def _kind(type_: str) -> str:
     if re.fullmatch(r"b\d+", type_):
         return "bits"
