@@ -1,12 +1,7 @@
 """Time matrix products on the CPU's tensor cores, and how long their kernels take to get ready."""
 
 import itertools
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.util import find_spec
 
@@ -14,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 import labkit as lk
+from benchmarks.measure import Row, best, in_new_process
 
 SIDE = 1024
 
@@ -70,8 +66,9 @@ def prepared(name: str, card: str, side: int) -> tuple[Callable[[], object], Cal
         kernel = cache(lambda: lk.Kernel(TILED, arch=card))
         return lambda: kernel().launch((side // 64,) * 2, 128, (a, b, c, side), device="cpu"), check
 
-    import tensor_cores_triton as kernels
     import torch
+
+    from benchmarks import tensor_cores_triton as kernels
 
     x, y, values, out = map(torch.from_numpy, (a, b, v, c))
 
@@ -85,35 +82,27 @@ def prepared(name: str, card: str, side: int) -> tuple[Callable[[], object], Cal
     return launch, check
 
 
-def timed(run: Callable[[], object]) -> np.ndarray:
-    """Seconds on the clock, and of this process's and its children's CPU time."""
-    before = np.array([time.perf_counter(), time.process_time() + sum(os.times()[2:4])])
-    run()
-    return np.array([time.perf_counter(), time.process_time() + sum(os.times()[2:4])]) - before
+FIRST_RESULT = """
+import time
+from benchmarks.tensor_cores import prepared
+launch, _ = prepared({name!r}, {card!r}, 128)
+start = time.perf_counter()
+launch()
+print(time.perf_counter() - start)
+"""
 
 
-def measure(name: str, card: str) -> None:
-    first = timed(prepared(name, card, 128)[0])
-    launch, check = prepared(name, card, SIDE)
-    launch()
-    later = np.min([timed(launch) for _ in range(3)], axis=0)
-    check()
-    products = 2 * 64 * SIDE**2 if name == "Triton attention" else SIDE**3
-    print(
-        f"{name:17}{card}  ready in {first[0]:5.2f} s ({first[1]:.2f} of CPU), then "
-        f"{later[0]:.3f} s: {later[1] / products * 1e9:.2f} ns of CPU a multiply-add"
-    )
-
-
-def main() -> None:
-    """Each kernel gets a new process and empty caches."""
+def rows() -> Iterator[Row]:
+    a = np.ones((SIDE, SIDE), np.float32)
+    blas = best(lambda: a @ a, repeat=5)
     names = ["wmma matmul", *["Triton matmul", "Triton attention"] * bool(find_spec("triton"))]
     for name, card in itertools.product(names, ("A100", "H100")):
-        with tempfile.TemporaryDirectory() as folder:
-            caches = {"LABKIT_CACHE": folder, "TRITON_CACHE_DIR": folder}
-            fresh = os.environ | caches | {"TRITON_DEFAULT_FP_FUSION": "1"}
-            subprocess.run([sys.executable, __file__, name, card], env=fresh, check=True)
-
-
-if __name__ == "__main__":
-    measure(*sys.argv[1:]) if sys.argv[1:] else main()
+        if "matmul" in name:
+            launch, check = prepared(name, card, SIDE)
+            seconds = best(launch, repeat=3)
+            check()
+            yield Row(
+                f"{name} as {card}, float16 1024^3", seconds, "NumPy's float32", blas, target="1 s"
+            )
+        (first,) = in_new_process(FIRST_RESULT.format(name=name, card=card), cold=True)
+        yield Row(f"{name} as {card}, from source to a first result", first, target="3 s")

@@ -244,6 +244,8 @@ _FORMS = {
     # Memory
     "mov": ["v2|v4? BITS|b128|INT|f32|f64; 0 0", "pred; 0 0"],
     "cvta": [".to? SPACE u64; 0 any"],
+    "alloca": ["u32|u64; 0 0 literal?"],
+    "stacksave stackrestore": ["u32|u64; 0"],
     "isspacep": ["SPACE; pred any"],
     "ld": [
         f"weak? global? ca|cg|cs|lu|cv|KEEP1? {_LOADS}",

@@ -70,9 +70,9 @@ def _call(
 ) -> list[Instruction]:
     operands = list(call.operands)
     results = operands.pop(0) if operands and isinstance(operands[0], Group) else Group(())
-    if not operands or not isinstance(operands[0], Symbol | Register):
+    target, *rest = operands or [Group(())]
+    if not isinstance(target, Symbol | Register):
         raise Malformed(call, "it names no function")
-    target, *rest = operands
     arguments = rest[0] if rest and not isinstance(rest[0], Symbol) else Group(())
     callee = callees.get(target.name) or Function(target.name, 0)
     given, before = _passed(call, arguments, callee.params, declared, is_argument=True)

@@ -43,8 +43,8 @@ class _State(NamedTuple):
     def at(cls, caller: Caller, place: Value) -> "_State":
         word = place.load(I64)
         caller.refuse_if((word >> _MARK_BIT & 3).ne(_MARK), Misuse.UNSET_MBARRIER)
-        counts = (word >> shift & COUNT_LIMIT - 1 for shift in (0, 20))
-        return cls(*counts, (word << 3).signed_shift(43), word >> PHASE_BIT)
+        pending, expected = (word >> shift & COUNT_LIMIT - 1 for shift in (0, 20))
+        return cls(pending, expected, (word << 3).signed_shift(43), word >> PHASE_BIT)
 
     def word(self) -> Value:
         counts = self.pending | self.expected << 20 | (self.bytes & 2 * COUNT_LIMIT - 1) << 40

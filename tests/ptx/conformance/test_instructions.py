@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from labkit.errors import ArgumentError
+from labkit.ptx.codegen import kernel
 
 from .instructions import BATCHES, CASES, Batch
 from .instructions.case import spell
@@ -36,6 +37,7 @@ def test_every_processor_gives_the_same_bits(monkeypatch, target):
     """Old processors' code compiles slowly. To try all the cases, set LABKIT_CPU_TARGET."""
     batch = Batch("sample", 90, tuple(CASES[name] for name in DEPEND_ON_THE_PROCESSOR))
     inputs = batch.inputs(seed=1)
+    monkeypatch.setattr(kernel, "_DRAFTED", ())  # the other tests run unoptimised drafts
     monkeypatch.setenv("LABKIT_CPU_TARGET", "native")
     native = batch.run(inputs, "cpu")
     monkeypatch.setenv("LABKIT_CPU_TARGET", target)

@@ -1,6 +1,9 @@
 """Each card's bits: against results recorded on real cards, and against the rules beyond those."""
 
 import os
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +99,26 @@ def test_the_rules_hold_over_the_whole_range(form, spread):
     want = [rules.dot(form, a[i, m], b[i, n], c[i, m, n]) for i, m, n in np.ndindex(c.shape)]
     with np.errstate(over="ignore"):
         assert_same_bits(got, np.reshape(want, c.shape).astype(got.dtype))
+
+
+ON_AN_OLD_PROCESSOR = """
+from tests.ptx.tensor_cores.test_arithmetic import checksums
+print(checksums())
+"""
+
+
+def checksums():
+    forms = Form("m16n8k16.f16.f16.f16"), Form("m64n16k32.f32.e4m3.e4m3", 90)
+    forms += (Form("m8n8k4.f64.f64.f64", more=".rm"),)
+    return [zlib.crc32(f.run(*f.inputs(2, 12, special=True), "cpu").tobytes()) for f in forms]
+
+
+def test_every_processor_gives_the_same_bits():
+    """In a process of its own, since kernels share the routines that multiply."""
+    environment = os.environ | {"LABKIT_CPU_TARGET": "generic"}
+    command, root = [sys.executable, "-c", ON_AN_OLD_PROCESSOR], Path(__file__).parents[3]
+    printed = subprocess.check_output(command, env=environment, cwd=root, text=True)
+    assert printed.strip() == str(checksums())
 
 
 @pytest.mark.parametrize("sm", [80, 90])

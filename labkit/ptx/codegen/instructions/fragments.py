@@ -28,9 +28,11 @@ def claim_whole_warp(op: Operation) -> None:
     if _CHECKED.get(op.registers) is not op.mask:
         _CHECKED[op.registers] = op.mask
         with op.code.when(op.mask + 1 > 1, rarely=True):
-            thread = op.context.warp["first_thread"] + op.first_lane()
-            details = {"site": op.site, "thread": thread, "size": Misuse.PART_OF_A_WARP}
-            fail(op.context.worker, Fault.MISUSE, **details)
+            thread, misuse = (
+                op.context.warp["first_thread"] + op.first_lane(),
+                Misuse.PART_OF_A_WARP,
+            )
+            fail(op.context.worker, Fault.MISUSE, site=op.site, thread=thread, size=misuse)
 
 
 def registers_of(op: Operation, operand: Operand, count: int) -> tuple[Operand, ...]:
