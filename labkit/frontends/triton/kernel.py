@@ -10,10 +10,11 @@ import numpy as np
 from labkit import arrays, ptx
 from labkit.devices import context, cpu
 from labkit.devices.arguments import Argument
-from labkit.errors import ArgumentError
+from labkit.errors import ArgumentError, UnsupportedInstruction
 from labkit.ptx.isa import tensor_maps
 
 _FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_WITHOUT_TCGEN05 = 'Emulate "H100", or set DISABLE_MMA_V5=1 to make Triton use mma.sync.'
 _LOWEST_ADDRESS = 2**16  # that Linux maps
 
 
@@ -66,7 +67,12 @@ class CompiledKernel:
                 unwritten = [i for i, one in enumerate(passed) if tensors.is_unwritten(one.value)]
         names = [one.name for one in passed]
         launch = self._program, self.name, grid, (threads, 1, 1), args, shared, names
-        cpu.launch(*launch, strided=True, unwritten=unwritten, reachable=reachable)
+        try:
+            cpu.launch(*launch, strided=True, unwritten=unwritten, reachable=reachable)
+        except UnsupportedInstruction as error:  # a Triton launch has no `device`
+            remedy = _WITHOUT_TCGEN05 if "tcgen05" in str(error) else "Run it on a GPU."
+            error.args = (str(error).replace('Launch it with device="gpu".', remedy),)
+            raise
 
     def _argument(self, passed: Passed, size: int) -> Argument:
         name, kind, value, _ = passed
