@@ -35,6 +35,7 @@ class Argument:
     broadcasts: bool = False  # any axis may have length 1, and leading ones may be missing
     optional: bool = False  # a call may end before it
     scalar: Callable[[Any], Any] | None = None  # it is passed as a number of this type
+    counts: bool = False  # it holds integers such as steps or positions, and others would do
     example: np.ndarray | None = None  # ordinary values are drawn like these
 
     def axes(self, ndim: int) -> list[Axis] | None:

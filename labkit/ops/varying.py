@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, combinations
+from typing import Any
 
 import numpy as np
 
 from labkit import floats
 from labkit.floats import Format
 from labkit.ops import ordinary
-from labkit.ops.cases import rows, values
+from labkit.ops.cases import accumulating, rows, values
 from labkit.ops.cases.elements import Pool
 from labkit.ops.cases.layout import LENGTHS, MORE_LENGTHS, SHORT, strided
 from labkit.ops.shrinking import Args, padded
@@ -22,6 +24,8 @@ Drawn = Iterator[tuple[str, Args]]
 _MODEST = 2**13  # elements, in the cases that are about values
 _MOST = 2**20  # elements, in any case
 _COUNTS = (*(n for n in LENGTHS if n <= 257), SHORT)  # of rows, heads and the like
+_THOROUGH = 4097  # a longer row costs as much as all the short ones, so there are few
+_LENGTHS = sorted({n for n in LENGTHS + MORE_LENGTHS if n <= _THOROUGH} | {16385, 65535})
 _MANY = (4097, 65537)  # rows, for a grid that is capped
 _LONG = 2**20 + 4099  # elements, past 1,024 blocks of 1,024 threads
 _TILED = ((33, 65, 17), (64, 64, 64), (65, 129, 63), (128, 128, 128))
@@ -78,10 +82,12 @@ class Varying:
 
     def around(self, fixed: Lengths, most: int = _MOST) -> Args | None:
         """Ordinary arguments in which some dimensions are these, and the others are short."""
-        long = max(fixed.values(), default=0) > SHORT
+        longest = max(fixed.values(), default=0)
 
         def short(name: str) -> int:
-            return int(self.rng.choice((2, 3) if long else (1, 2, 3, 5, 8 + (name in self.last))))
+            if longest > SHORT:
+                return 2 + (longest <= _THOROUGH)
+            return int(self.rng.choice((1, 2, 3, 5, 8 + (name in self.last))))
 
         choices = [{name: short(name) for name in self.base} for _ in range(2)]
         choices += [{**choices[0], **{name: self.base[name] for name in self.last}}, self.base]
@@ -91,9 +97,11 @@ class Varying:
     def shapes(self) -> Drawn:
         main = self.signature.arguments.index(self.signature.main)
         for name in self.base:
-            for length in sorted(LENGTHS + MORE_LENGTHS) if name in self.last else _COUNTS:
+            for length in _LENGTHS if name in self.last else _COUNTS:
                 if args := self.around({name: length}):
                     yield "ordinary", args
+                    if length > _THOROUGH:
+                        continue
                     yield "small integers", self._filled(args, self.floating, self._counts)
                     last = args[main].copy()
                     last.flat[-1] = np.nan
@@ -153,6 +161,10 @@ class Varying:
             for position, x in enumerate(args):
                 for mask in (np.ones_like(x), np.zeros_like(x)) if x.dtype == bool else ():
                     yield "a mask of one value", (*args[:position], mask, *args[position + 1 :])
+                argument = self.signature.arguments[position]
+                for end in (2**9, 2**12, 2**17) if argument.counts and x.ndim else ():
+                    far = self.rng.integers(end // 2, end, x.shape).astype(x.dtype)
+                    yield "large integers", (*args[:position], far, *args[position + 1 :])
         for name in self.last:
             for length in (4097,) if brief else (4097, 65536):
                 if long := self.around({name: length}):
@@ -218,6 +230,8 @@ class Varying:
         others = [name for name, _ in axes[:-1] if name not in ("", axes[-1].dimension)]
         batches = rows.batches(form, self.rng, brief or not others, many=False)
         for families, batch in chain(batches, rows.later_batches(form, self.rng, brief)):
+            if batch.shape[1] not in (*_LENGTHS, accumulating.LONG):
+                continue
             fixed = {axes[-1].dimension: -(-batch.shape[1] // axes[-1].factor)}
             if others:  # all the rows at once
                 fixed |= {**dict.fromkeys(others, 1), others[-1]: len(batch)}
@@ -245,12 +259,23 @@ class Varying:
                 yield "every family", args
 
     def _with_other_scalars(self, args: Args) -> Args:
-        """A float is scaled down, so a rate stays a rate. An integer may be an axis, and stays."""
         changed = list(args)
-        for position, x in enumerate(args):
-            if self.signature.arguments[position].scalar and self.rng.random() < 0.5:
-                if x.dtype == bool:
-                    changed[position] = np.asarray(~x)
-                elif floats.is_float(x.dtype):
-                    changed[position] = np.asarray(x * self.rng.choice([0.5, 0.125]), x.dtype)
+        for position, others in self._other_scalars.items():
+            if self.rng.random() < 0.5:
+                changed[position] = np.asarray(self.rng.choice(others), args[position].dtype)
         return tuple(changed)
+
+    @cached_property
+    def _other_scalars(self) -> dict[int, list[Any]]:
+        """A float is scaled down, so a rate stays a rate. An axis or a size stays as it is."""
+        found: dict[int, list[Any]] = {}
+        for position, argument in enumerate(self.signature.arguments):
+            if not argument.scalar or argument.below or (x := argument.example) is None:
+                continue
+            if x.dtype == bool:
+                found[position] = [not x]
+            elif floats.is_float(x.dtype):
+                found[position] = [0.7 * x, 0.13 * x]
+            elif argument.counts:
+                found[position] = [x + 1, x + 9] if x <= 2 else [x - 1, (x + 1) // 2]
+        return found

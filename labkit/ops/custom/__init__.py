@@ -1,5 +1,6 @@
 """Make an op from a user's reference function, and from example arguments if there are any."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -126,12 +127,19 @@ def _names(function: UserFunction, arity: int) -> list[str]:
 def _probe(reference: Reference) -> bool:
     """Whether it is pointwise, on arguments that are larger than an example need be."""
     signature = reference.signature
-    if len({x.dims for x in signature.arguments} - {""}) > 1:
-        return False
     side = max(round(_PROBE ** (1 / max(len(signature.main.named), 1))), 3)
     lengths = dict.fromkeys(signature.lengths_of(side), side)
+    if any(math.prod(x.shape(lengths)) > 16 * _PROBE for x in signature.arguments):
+        return False
     form, rng = floats.format_of("float64"), np.random.default_rng(0)
-    return is_pointwise(reference, ordinary.arguments(signature, lengths, form, rng))
+    args = ordinary.arguments(signature, lengths, form, rng)
+    try:  # a bias is pointwise too, if spelling it out for every row changes nothing
+        shape = np.broadcast_shapes(*(x.shape for x in args))
+        whole = tuple(np.broadcast_to(x, shape).copy() if x.ndim else x for x in args)
+        results = (reference.exact(each, form.dtype).values() for each in (args, whole))
+        return all(map(agree, *results)) and is_pointwise(reference, whole)
+    except (ValueError, ArgumentError):
+        return False
 
 
 def _is_elementwise(reference: Reference, given: Sequence[Args]) -> bool:

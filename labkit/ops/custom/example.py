@@ -15,7 +15,7 @@ import numpy as np
 
 from labkit import arrays, floats
 from labkit.errors import ArgumentError
-from labkit.ops.custom.reference import Reference
+from labkit.ops.custom.reference import Outputs, Reference
 from labkit.ops.op import as_array
 from labkit.ops.shrinking import Args
 from labkit.ops.signature import Argument, Signature
@@ -56,8 +56,8 @@ def shaped(reference: Reference, examples: Sequence[Args]) -> Signature:
     words, sizes = _by_size(examples)
     arguments = list(reference.signature.arguments)
     for n, (argument, x) in enumerate(zip(arguments, args, strict=True)):
-        counts = argument.scalar and x.dtype.kind in "iu" and x > 1
-        bound = next((name for name in sizes if counts and sizes[name] == x), None)
+        whole = argument.scalar and x.dtype.kind in "iu" and x > 1
+        bound = next((name for name in sizes if whole and sizes[name] == x), None)
         arguments[n] = replace(argument, dims=" ".join(words[n]), below=bound, reaches=bool(bound))
 
     short: Sizes = {}  # a large example is cut down, so that asking is quick
@@ -75,6 +75,8 @@ def shaped(reference: Reference, examples: Sequence[Args]) -> Signature:
     for n, (argument, x) in enumerate(zip(arguments, args, strict=True)):
         if x.dtype.kind in "iu" and x.size and not argument.scalar:
             arguments[n] = _with_bound(reference, args, n, argument, sizes, arguments)
+        elif x.dtype.kind in "iu" and argument.scalar:
+            arguments[n] = replace(argument, counts=_counts(reference, args, n, outputs))
 
     def respelled(dims: Sequence[str]) -> str:
         return " ".join(spelled.get(word, word) for word in dims)
@@ -158,6 +160,19 @@ def _related(sizes: Sizes, takes: Callable[[Sizes], bool]) -> tuple[dict[str, st
     return {name: spelled.get(name, str(size)) for name, size in sizes.items()}, lengths
 
 
+def _counts(reference: Reference, args: Args, position: int, outputs: Outputs) -> bool:
+    """Whether an integer may be another with no change in shape, as an axis or a size may not."""
+    others = (args[position] + step for step in (1, 9))
+    try:
+        runs = [
+            reference.exact((*args[:position], x, *args[position + 1 :]), np.dtype(np.float64))
+            for x in others
+        ]
+    except ArgumentError:
+        return False
+    return all(run[name].shape == x.shape for run in runs for name, x in outputs.items())
+
+
 def _with_bound(
     reference: Reference,
     args: Args,
@@ -169,25 +184,31 @@ def _with_bound(
     """An array of integers, with the dimension that it points into if there is one."""
     top, limit = int(args[position].max()), np.iinfo(args[position].dtype).max
 
-    def takes(value: int) -> bool:
+    def result(value: int) -> list[np.ndarray] | None:
         x = args[position].copy()
         x.flat[x.argmax()] = min(value, limit)
         try:
-            reference.exact((*args[:position], x, *args[position + 1 :]), np.dtype(np.float64))
+            given = (*args[:position], x, *args[position + 1 :])
+            return list(reference.exact(given, np.dtype(np.float64)).values())
         except ArgumentError:
-            return False
-        return True
+            return None
+
+    def levels_off(size: int) -> bool:
+        at, past = result(size), result(2 * size + 1)
+        return bool(at and past and all(map(agree, at, past)))
 
     own = argument.dims.split()
     ends = [word for x in arguments if x.floating for word in x.dims.split()[-1:]]
     roomy = [name for name in sorted(sizes, key=sizes.__getitem__) if sizes[name] >= top]
     for name in roomy:
-        if sizes[name] > top and takes(sizes[name] - 1) and not takes(sizes[name]):
+        if sizes[name] > top and result(sizes[name] - 1) and not result(sizes[name]):
             return replace(argument, below=name)
     # A reference that only compares with the integers, as with a row's length, raises nothing.
-    likely = [name for name in roomy if name not in own and takes(sizes[name] - 1)]
-    if not likely or top <= 1 or args[position].itemsize == 1:
+    likely = [name for name in roomy if name not in own and levels_off(sizes[name])]
+    if top <= 1 or args[position].itemsize == 1:
         return argument
+    if not likely:
+        return replace(argument, counts=args[position].itemsize >= 4 and bool(result(2**17)))
     name = min(likely, key=lambda name: (sizes[name] != top, name not in ends))
     return replace(argument, below=name, reaches=sizes[name] == top)
 

@@ -16,9 +16,8 @@ from labkit.ops.shrinking import Args
 
 DEFAULT_ULPS = 8.0  # room for a formula of a few library calls
 
-_DRAWS = 3
-_MORE_DRAWS = 16  # for a near miss, which a few unlucky draws could have caused
-_NEAR = 16
+_NEAR = 16  # times the budget
+_TIPPING_DRAWS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,15 +81,26 @@ class Judge:
             answer = Answer(value, also=((True, native),))
             return self._expected(args, name, answer, dtype).judge(got)
         budget = Budget(self.reference, args, name, value, self.pointwise, self.flushes)
-        discrete = not floats.is_float(dtype) or dtype.itemsize == 1
-        if discrete:
-            answer = budget.neighbours(0 if fixed else 2 * _DRAWS)
-        else:
-            answer = budget.answer(0 if fixed else _DRAWS)
-        verdict = self._expected(args, name, answer, dtype).judge(got, max_ulp)
-        if verdict.ok or fixed or discrete or self.pointwise or not _is_near_miss(verdict):
-            return verdict
-        return self._expected(args, name, budget.answer(_MORE_DRAWS), dtype).judge(got)
+        if not floats.is_float(dtype) or dtype.itemsize == 1:
+            answer = budget.neighbours(0 if fixed else _TIPPING_DRAWS)
+            return self._expected(args, name, answer, dtype).judge(got, max_ulp)
+        if fixed:
+            return self._expected(args, name, budget.without_slack(), dtype).judge(got, max_ulp)
+        doubtful = verdict.kind != Kind.OK
+        for answer in budget.widening():
+            again = self._rejudged(answer, got, doubtful)
+            if again.ok:
+                break
+        if not again.ok and (_is_near_miss(again) or np.any(budget.unsettled)):
+            again = self._rejudged(answer := budget.after_more_draws(), got, doubtful)
+        if not again.ok:
+            return self._expected(args, name, answer, dtype).judge(got)
+        ulp = np.array(verdict.ulp)
+        ulp[doubtful] = again.ulp
+        return replace(verdict, kind=np.zeros_like(verdict.kind), ulp=ulp)
+
+    def _rejudged(self, answer: Answer, got: np.ndarray, which: np.ndarray) -> Verdict:
+        return Expected.of(answer.map(lambda x: x[which]), got.dtype, self.ulps).judge(got[which])
 
     def _native(self, args: Args, name: str) -> np.ndarray | None:
         try:
@@ -118,4 +128,4 @@ class Judge:
 def _is_near_miss(verdict: Verdict) -> bool:
     assert verdict.expected
     near = verdict.ulp < _NEAR * verdict.expected.budget
-    return bool((near | (verdict.kind == Kind.OK)).all())
+    return bool(near[verdict.kind != Kind.OK].mean() > 0.5)

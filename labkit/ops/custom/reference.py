@@ -22,24 +22,18 @@ class Reference:
     signature: Signature
     params: Mapping[str, Any]
 
-    @property
-    def constants(self) -> dict[str, float]:
-        """The keywords that are floats, with those left at their defaults."""
-        spare = self.function.parameters[len(self.signature.arguments) :]
-        keywords = {p.name: p.default for p in spare if p.kind is not p.POSITIONAL_ONLY}
-        return {k: v for k, v in (keywords | dict(self.params)).items() if isinstance(v, float)}
+    def exact(self, args: Args, wide: np.dtype) -> Outputs:
+        return self.widest(args, wide)[0]
 
-    def exact(self, args: Args, wide: np.dtype, **keywords: Any) -> Outputs:
-        return self.widest(args, wide, **keywords)[0]
-
-    def widest(self, args: Args, wide: np.dtype, **keywords: Any) -> tuple[Outputs, set[np.dtype]]:
+    def widest(self, args: Args, wide: np.dtype) -> tuple[Outputs, set[np.dtype]]:
         """The outputs from the widest type that it takes, and the dtypes that it was given.
 
         SciPy and PyTorch stop at float64, and a module's own weights may be float32.
         """
-        ladder = dict.fromkeys(np.dtype(name) for name in (wide.name, "float64", "float32"))
+        every = map(np.dtype, (np.longdouble, np.float64, np.float32))
+        ladder = [dtype for dtype in every if dtype.itemsize <= wide.itemsize]
         choices = [partial(self._widened, args, dtype) for dtype in ladder]
-        outputs, given = self._run(choices, keywords)
+        outputs, given = self._run(choices)
         return outputs, {x.dtype for x in self._floating(given)}
 
     def working(self, args: Args) -> Outputs:
@@ -47,7 +41,7 @@ class Reference:
         return self.native(tuple(x.astype(working_dtype(x.dtype), copy=False) for x in args))
 
     def native(self, args: Args) -> Outputs:
-        return self._run([lambda: args], {})[0]
+        return self._run([lambda: args])[0]
 
     def takes(self, args: Args) -> bool:
         try:
@@ -67,9 +61,9 @@ class Reference:
             for each, x in zip(self.signature.arguments, args, strict=True)
         )
 
-    def _run(self, choices: Any, keywords: Mapping[str, Any]) -> tuple[Outputs, Args]:
+    def _run(self, choices: Any) -> tuple[Outputs, Args]:
         try:
-            result, given = self.function(self.signature, choices, **{**self.params, **keywords})
+            result, given = self.function(self.signature, choices, **self.params)
             outputs = {name: arrays.to_numpy(value) for name, value in _named(result).items()}
         except Exception as error:
             raise ArgumentError(
