@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -60,4 +61,16 @@ class UserFunction:
             return arrays.from_numpy(x, container)
 
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return self.function(*signature.passed(args, copy), **keywords)
+            given = signature.passed(args, copy)
+            if container == "torch" and isinstance(self.function, sys.modules["torch"].nn.Module):
+                return _call_module(self.function, given, keywords)
+            return self.function(*given, **keywords)
+
+
+def _call_module(module: Any, args: tuple[Any, ...], keywords: Any) -> Any:
+    """With its weights in the dtype of its input, and left as they were."""
+    torch = sys.modules["torch"]
+    floating = (x.dtype for x in args if torch.is_tensor(x) and x.is_floating_point())
+    dtype, own = next(floating, torch.float64), chain(module.named_parameters(), module.named_buffers())
+    state = {k: x.detach().to("cpu", dtype if x.is_floating_point() else None, copy=True) for k, x in own}
+    return torch.func.functional_call(module, state, args, keywords)

@@ -198,6 +198,12 @@ class Signature:
         """The first floating-point argument among those with the most axes."""
         return max((x for x in self.arguments if x.floating), key=lambda x: len(x.named))
 
+    @property
+    def square(self) -> set[str]:
+        """The dimensions that one argument has more than once."""
+        names = ([name for name, _ in x.named if name] for x in self.arguments)
+        return {name for own in names for name in own if own.count(name) > 1}
+
     def lengths_of(self, usual: int) -> dict[str, int]:
         """A length for every dimension: its ordinary one, or else `usual`."""
         names = (name for argument in self.arguments for name, _ in argument.named if name)

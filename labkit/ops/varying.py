@@ -63,7 +63,9 @@ class Varying:
 
     def _size(self, lengths: Mapping[str, int]) -> int:
         everything = (*self.signature.arguments, *self.signature.outputs)
-        return max(math.prod(x.shape(lengths)) for x in everything)
+        size = max(math.prod(x.shape(lengths)) for x in everything)
+        # The work on a square matrix mostly grows as the cube.
+        return size * max([1, *(lengths[name] // 24 for name in self.signature.square)])
 
     def drawn(self, *choices: Lengths, most: int = _MOST) -> Args | None:
         """Ordinary arguments of the first of these lengths that will do."""

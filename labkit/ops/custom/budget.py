@@ -62,6 +62,7 @@ class Budget:
         self.drifts: Any = 0.0
         self.in_steps: Any = 0.0
         self.unsettled: Any = False  # where rounding decides between infinities and NaN
+        self.failed: Any = False  # where the reference's own rounding or overflow made one
         self.noise: Any = 0.0
         self.also: Also = ()
 
@@ -106,7 +107,7 @@ class Budget:
         slack = self.conditioning + self.rates + self.walks + self.drifts
         slack = slack + np.maximum(self.in_steps, _MARGIN * self.noise)
         ends = ((self.unsettled, end) for end in (np.inf, -np.inf, np.nan))
-        return Answer(self.value, slack, (*self.also, *ends), any_zero=self._any_zero)
+        return Answer(self.value, slack, (*self.also, *ends), self._any_zero, self.failed)
 
     def neighbours(self, draws: int) -> Answer:
         """For integers and float8: what the reference gives when rounding tips a close call."""
@@ -242,7 +243,8 @@ class Budget:
         # Parting equal scores hands a softmax to one of them, but no order of addition parts them.
         size, ends = np.abs(self.value), (np.abs(self.value + up), np.abs(self.value + down))
         wiped = (np.minimum(*ends) < size / 16) & (np.abs(up + down) > np.abs(up - down) / 4)
-        wiped &= (wiped & (np.maximum(*ends) > 1.5 * size)).any()
+        weights = not any((self.value * (self.value + x) < 0).any() for x in (up, down))
+        wiped &= weights and (wiped & (np.maximum(*ends) > 1.5 * size)).any()
         return np.where(wiped, 0, 2 * np.maximum(np.abs(up), np.abs(down)))
 
     # The reference's own formula
@@ -271,7 +273,7 @@ class Budget:
 
     @cached_property
     def _limits(self) -> tuple[float, float]:
-        """Only inputs far from 1 excuse an overflow: exp(100) in a softmax is the kernel's fault."""
+        """Only inputs far from 1 excuse an overflow. exp(100) in a softmax is a fault."""
         form = self.form.accumulator
         return 2.0 ** (form.min_exponent // 4), 2.0 ** (form.max_exponent // 4)
 
@@ -283,7 +285,7 @@ class Budget:
         return tiny, self._where(lambda x: np.isfinite(x) & (x > high))
 
     def _try_formula(self, args: Args, exact: np.ndarray, far: bool = False) -> None:
-        """Run it in a kernel's precision, to see its rounding error and where it leaves the range."""
+        """Run it in a kernel's precision: what does it lose, and where does it overflow?"""
         (tiny, huge), value, got = self._extreme, self.value, self._own(args)
         extreme, smallest = tiny | huge, self.form.accumulator.smallest_normal
         error, size = np.abs(got - exact), np.abs(exact)
@@ -317,6 +319,7 @@ class Budget:
                 unbounded = ~np.isfinite(got) & ~np.isfinite(self.value)
                 alike = (got == self.value) | (np.isnan(got) & np.isnan(self.value))
                 self.unsettled = self.unsettled | (unbounded & ~alike)
+                self.failed = self.failed | (np.isfinite(got) & ~np.isfinite(self.value))
 
     def _try_the_wide_type(self) -> None:
         """A kernel may be better than the reference, whose 1 + tanh(x) cancels to zero at last."""
@@ -352,6 +355,12 @@ class Budget:
             self._try_formula(args, self._exact(args), far=True)
         if not self.pointwise and huge.any():
             self._try_overflowing_sums()
+        if not self.pointwise and tiny.any():  # a subnormal's products keep only its own few bits
+            step = 2 * self.form.accumulator.smallest_subnormal
+            shares = {n: step / np.abs(self.wide[n]) for n in self.arrays}
+            moves = ({n: x * self._by_value(self.args[n]) for n, x in shares.items()} for _ in range(_DRAWS))
+            changes = [np.abs(self._change(self._scaled(move))) for move in moves]
+            self.noise = np.maximum(self.noise, np.max(changes, axis=0) / 2)
 
     def _try_overflowing_sums(self) -> None:
         """A library's `var` or `norm` may hide a sum of squares that overflows in a sound kernel.

@@ -54,6 +54,8 @@ def shaped(reference: Reference, examples: Sequence[Args]) -> Signature:
     """The reference's signature with its dimensions named. The first example is varied."""
     args = examples[0]
     words, sizes = _by_size(examples)
+    outputs = reference.exact(args, np.dtype(np.float64))
+    _free_the_rows(reference, args, outputs, words, sizes)
     arguments = list(reference.signature.arguments)
     for n, (argument, x) in enumerate(zip(arguments, args, strict=True)):
         whole = argument.scalar and x.dtype.kind in "iu" and x > 1
@@ -70,7 +72,6 @@ def shaped(reference: Reference, examples: Sequence[Args]) -> Signature:
         for name in sizes:
             if sizes[name] > 16 and takes({name: 16}):
                 short[name] = 16
-    outputs = reference.exact(args, np.dtype(np.float64))
     spelled, lengths = _related(sizes, takes)
     for n, (argument, x) in enumerate(zip(arguments, args, strict=True)):
         if x.dtype.kind in "iu" and x.size and not argument.scalar:
@@ -82,15 +83,17 @@ def shaped(reference: Reference, examples: Sequence[Args]) -> Signature:
         return " ".join(spelled.get(word, word) for word in dims)
 
     by_size = {size: name for name, size in reversed(sizes.items())}
+    by_shape = {x.shape: own for x, own in zip(args, words, strict=True)}
+
+    def like(shape: tuple[int, ...]) -> list[str]:
+        return by_shape.get(shape) or [by_size.get(side, str(side)) for side in shape]
+
     return Signature(
         tuple(
             replace(x, dims=respelled(x.dims.split()), below=x.below and spelled[x.below])
             for x in arguments
         ),
-        tuple(
-            Argument(name, respelled([by_size.get(side, str(side)) for side in x.shape]))
-            for name, x in outputs.items()
-        ),
+        tuple(Argument(name, respelled(like(x.shape))) for name, x in outputs.items()),
         lengths,
     )
 
@@ -114,6 +117,24 @@ def _by_size(examples: Sequence[Args]) -> tuple[list[list[str]], Sizes]:
             else:
                 words[position].append(names.setdefault(sides, f"d{len(names)}"))
     return words, {name: sides[0] for sides, name in names.items()}
+
+
+def _free_the_rows(
+    reference: Reference, args: Args, outputs: Outputs, words: list[list[str]], sizes: Sizes
+) -> None:
+    """A row op's example is square by chance. A matrix product's may be so of necessity."""
+    main = max(words, key=len)
+    shape, first = args[words.index(main)].shape, next(iter(outputs))
+    if len(main) < 2 or main[0] not in sizes or main[0] not in main[1:]:
+        return
+    rows = [n for n, own in enumerate(words) if len(own) == len(main) and own[0] == main[0]]
+    more = tuple(np.concatenate([x, x[:1]]) if n in rows else x for n, x in enumerate(args))
+    if outputs[first].shape == shape and reference.takes(more):
+        result = reference.exact(more, np.dtype(np.float64))[first]
+        if result.shape == (shape[0] + 1, *shape[1:]):
+            sizes["rows"] = shape[0]
+            for n in rows:
+                words[n][0] = "rows"
 
 
 def _same_start(args: Args) -> bool:

@@ -11,6 +11,7 @@ from labkit.floats import CORRECTLY_ROUNDED, Answer, Expected, Kind, Verdict
 from labkit.ops.conventions import noting_flushes
 from labkit.ops.custom.budget import Budget
 from labkit.ops.custom.reference import Reference, is_float
+from labkit.ops.custom.ties import tied
 from labkit.ops.second_look import with_second_look
 from labkit.ops.shrinking import Args
 
@@ -83,6 +84,8 @@ class Judge:
         budget = Budget(self.reference, args, name, value, self.pointwise, self.flushes)
         if not floats.is_float(dtype) or dtype.itemsize == 1:
             answer = budget.neighbours(0 if fixed else _TIPPING_DRAWS)
+            if dtype.kind in "iu" and dtype.itemsize > 1:
+                answer = replace(answer, undefined=tied(self.reference, args, name, value, got))
             return self._expected(args, name, answer, dtype).judge(got, max_ulp)
         if fixed:
             return self._expected(args, name, budget.without_slack(), dtype).judge(got, max_ulp)

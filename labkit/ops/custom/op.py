@@ -135,6 +135,11 @@ class ExampleReference(_FromReference):
     def dtype(self) -> np.dtype:
         return self.tested
 
+    @property
+    def untried(self) -> tuple[str, ...]:
+        tied = "unequal lengths for axes that are equal in the example"
+        return (*super().untried, *(tied,) * bool(self.signature.square))
+
     def _example(self, form: Format, large: bool) -> Drawn:
         if (max(x.size for x in self.example) > _LARGE_EXAMPLE) == large:
             pairs = zip(self.signature.arguments, self.example, strict=True)
