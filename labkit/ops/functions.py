@@ -71,6 +71,11 @@ def _call_module(module: Any, args: tuple[Any, ...], keywords: Any) -> Any:
     """With its weights in the dtype of its input, and left as they were."""
     torch = sys.modules["torch"]
     floating = (x.dtype for x in args if torch.is_tensor(x) and x.is_floating_point())
-    dtype, own = next(floating, torch.float64), chain(module.named_parameters(), module.named_buffers())
-    state = {k: x.detach().to("cpu", dtype if x.is_floating_point() else None, copy=True) for k, x in own}
+    dtype, own = (
+        next(floating, torch.float64),
+        chain(module.named_parameters(), module.named_buffers()),
+    )
+    state = {
+        k: x.detach().to("cpu", dtype if x.is_floating_point() else None, copy=True) for k, x in own
+    }
     return torch.func.functional_call(module, state, args, keywords)

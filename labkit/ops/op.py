@@ -19,7 +19,7 @@ from labkit.ops.conventions import FLUSHING, Convention, excusing_flushes, notin
 from labkit.ops.params import check_params
 from labkit.ops.preconditions import Preconditions
 from labkit.ops.second_look import with_second_look
-from labkit.ops.signature import Shape, Signature
+from labkit.ops.signature import Signature
 from labkit.ops.spelling import LIBRARIES, Spelling, find
 
 Args = tuple[np.ndarray, ...]
@@ -229,18 +229,6 @@ class Op(ABC):
     def large_cases(self, dtype: Any, seed: int = 0) -> Iterator[Case]:
         """A few cases past the usual limits of a grid, the smallest first."""
         return iter(())
-
-    def shapes(self, dtype: Any, rows: int, length: int) -> list[tuple[Shape, np.dtype]] | None:
-        """Each argument's shape and dtype for a batch of this size. None if the op has no rows."""
-        arguments = [argument for argument in self.signature.arguments if not argument.optional]
-        if all(argument.dims == "..." for argument in arguments):
-            shapes: list[Shape] = [(rows, length)] * len(arguments)
-        elif lengths := self.signature.sized(rows, length):
-            shapes = [argument.shape(lengths) for argument in arguments]
-        else:
-            return None
-        dtypes = (np.dtype(dtype if x.dtype is None else x.dtype) for x in arguments)
-        return list(zip(shapes, dtypes, strict=True))
 
     def ordinary(self, dtype: Any, rows: int, length: int, seed: int = 0) -> Args | None:
         """Ordinary arguments for a batch of this size, if it has rows and they can be fitted."""

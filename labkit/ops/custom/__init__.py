@@ -39,7 +39,7 @@ class Recipe:
     def checked(
         cls, name: str, function: Any, example: Any, arity: Any, max_ulp: Any, spellings: Any
     ) -> "Recipe":
-        if max_ulp is not None and not (_is_budget(max_ulp)):
+        if max_ulp is not None and not (isinstance(max_ulp, Real) and float(max_ulp) >= 0):
             raise ArgumentError(f"max_ulp must be a number of at least 0, not {max_ulp!r}.")
         if arity is not None and not (isinstance(arity, int) and arity >= 1):
             raise ArgumentError(f"arity must be the number of arrays, at least 1, not {arity!r}.")
@@ -99,10 +99,6 @@ class Recipe:
         mixed = any(x.floating and x.dtype is not None for x in signature.arguments)
         tested = tested if self.example or mixed else np.dtype(np.float32)
         return ExampleReference(self.name, judge=judge, example=given[0], tested=tested, **common)
-
-
-def _is_budget(max_ulp: Any) -> bool:
-    return isinstance(max_ulp, Real) and float(max_ulp) >= 0
 
 
 def _positional(function: UserFunction) -> list[Any]:

@@ -95,6 +95,7 @@ class Budget:
         if not self.pointwise:
             self.conditioning = np.maximum(self.conditioning, self._rounded_terms(draws))
             self._try_random_walks(draws // 2)
+            self._try_underflowing_terms(draws // 2)
 
     def without_slack(self) -> Answer:
         """For a budget that the user has fixed: only the results of leaving the range are added."""
@@ -355,12 +356,13 @@ class Budget:
             self._try_formula(args, self._exact(args), far=True)
         if not self.pointwise and huge.any():
             self._try_overflowing_sums()
-        if not self.pointwise and tiny.any():  # a subnormal's products keep only its own few bits
-            step = 2 * self.form.accumulator.smallest_subnormal
-            shares = {n: step / np.abs(self.wide[n]) for n in self.arrays}
-            moves = ({n: x * self._by_value(self.args[n]) for n, x in shares.items()} for _ in range(_DRAWS))
-            changes = [np.abs(self._change(self._scaled(move))) for move in moves]
-            self.noise = np.maximum(self.noise, np.max(changes, axis=0) / 2)
+
+    def _try_underflowing_terms(self, draws: int) -> None:
+        """The products of a subnormal keep only its own few bits."""
+        step = self.form.accumulator.smallest_subnormal
+        for _ in range(draws if self._extreme[0].any() else 0):
+            moves = {n: step / self.wide[n] * self._by_value(self.args[n]) for n in self.arrays}
+            self.noise = np.maximum(self.noise, np.abs(self._change(self._scaled(moves))))
 
     def _try_overflowing_sums(self) -> None:
         """A library's `var` or `norm` may hide a sum of squares that overflows in a sound kernel.

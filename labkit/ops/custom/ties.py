@@ -9,7 +9,9 @@ from labkit.ops.shrinking import Args
 _WIDE = np.dtype(np.float64)
 
 
-def tied(reference: Reference, args: Args, name: str, want: np.ndarray, got: np.ndarray) -> np.ndarray:
+def tied(
+    reference: Reference, args: Args, name: str, want: np.ndarray, got: np.ndarray
+) -> np.ndarray:
     """Where `got` is as good a pick as `want`. Nowhere, unless the output holds such places."""
     signature = reference.signature
     x = args[signature.arguments.index(signature.main)]
@@ -23,7 +25,9 @@ def tied(reference: Reference, args: Args, name: str, want: np.ndarray, got: np.
     rng = np.random.default_rng(0)
     distinct = tuple(rng.random(y.shape) if y.ndim and is_float(y.dtype) else y for y in args)
     try:
-        there, back = (reference.exact(each, _WIDE)[name] for each in (distinct, mirrored(distinct)))
+        there, back = (
+            reference.exact(each, _WIDE)[name] for each in (distinct, mirrored(distinct))
+        )
         if (there + back == length - 1).mean() < 0.99:
             return np.array(False)
         others = [reference.exact(mirrored(args), _WIDE), reference.working(mirrored(args))]
@@ -34,7 +38,8 @@ def tied(reference: Reference, args: Args, name: str, want: np.ndarray, got: np.
         a, b = (np.take_along_axis(x, np.clip(at, 0, length - 1), -1) for at in (places, want))
         return (a == b) | (np.isnan(a) & np.isnan(b))
 
-    # Unequal values may tie further on, as scores do whose softmax is zero.
+    # Unequal values may tie further on, as scores do whose softmax is zero or NaN.
     later = np.any([~same_value(length - 1 - other[name]) for other in others], axis=(0, -1))
+    later |= ~(x < np.inf).all(axis=-1)
     once = np.diff(np.sort(got)).all(axis=-1, keepdims=True) & (got >= 0) & (got < length)
     return once & (same_value(got.astype(np.int64)) | later[..., None])
