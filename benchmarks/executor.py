@@ -1,18 +1,17 @@
-"""Time the CPU executor against NumPy and Numba's CUDA simulator, with bounds checks on."""
+"""The CPU executor, with every access checked, beside NumPy, Triton's interpreter and Numba's."""
 
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import timeit
-from collections.abc import Callable
+import tracemalloc
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from statistics import geometric_mean
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_dispatch__
 
 import labkit as lk
+from benchmarks.measure import Row, best, in_new_process
+from labkit.ptx.llvm.target import choose
 
 SIZE = 4 * 2**20
 FUNCTIONS = {"logf": np.log, "expf": np.exp, "sinf": np.sin, "tanhf": np.tanh}
@@ -38,75 +37,98 @@ lk.elementwise("logf(x)")([1.0, 2.0], device="cpu")
 print(time.perf_counter() - start)
 """
 
-SIMULATOR = """
-import math, time
-import numpy as np
-from numba import cuda
-
-@cuda.jit
-def log(x, out):
-    i = cuda.grid(1)
-    out[i] = math.log(x[i])
-
-x = np.linspace(0.1, 10, 4096, dtype=np.float32)
-start = time.perf_counter()
-log[16, 256](x, np.empty_like(x))
-print((time.perf_counter() - start) / x.size)
-"""
+# NumPy is held to AVX2 as well.
+AVX2 = {
+    "LABKIT_CPU_TARGET": "avx2",
+    "NPY_DISABLE_CPU_FEATURES": " ".join(f for f in __cpu_dispatch__ if "512" in f or "V4" in f),
+}
 
 
-def best(run: Callable[[], object]) -> float:
+def numbers(size: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(0.1, 10, size).astype(np.float32)
+
+
+def block_sums(x: np.ndarray) -> Callable[[], np.ndarray]:
+    blocks = x.size // 256
+    return partial(lk.Kernel(BLOCK_SUM).launch, blocks, 256, (x, lk.out(blocks)), device="cpu")
+
+
+def beside_numpy() -> list[float]:
+    """Our seconds and then NumPy's, for each function and last for the reduction."""
+    x = numbers(SIZE)
+    pairs: list[tuple[Callable[[], np.ndarray], Callable[[], np.ndarray]]] = [
+        (partial(lk.elementwise(f"{name}(x)"), x, device="cpu"), partial(function, x))
+        for name, function in FUNCTIONS.items()
+    ]
+    pairs.append((block_sums(x), partial(x.reshape(-1, 256).sum, axis=1)))
+    for ours, theirs in pairs:
+        np.testing.assert_allclose(ours(), theirs(), rtol=1e-5, atol=1e-6)
+    return [best(run, repeat=50) for pair in pairs for run in pair]
+
+
+def elsewhere(module: str, call: str, **environment: str) -> list[float]:
+    program = f"import numpy, benchmarks.{module} as m; print(*numpy.ravel(m.{call}))"
+    return in_new_process(program, False, **environment)
+
+
+def kernels(suffix: str, environment: dict[str, str], interpreted: float | None) -> Iterator[Row]:
+    """The targets are for AVX-512."""
+
+    def target(text: str) -> str:
+        return "" if suffix else text
+
+    seconds = elsewhere("executor", "beside_numpy()", **environment)
+    (*ours, tree), (*theirs, sums) = seconds[::2], seconds[1::2]
+    for name, own, other in zip(FUNCTIONS, ours, theirs, strict=True):
+        yield Row(f"{name}, 4M elements{suffix}", own, "NumPy", other)
+    own, other = geometric_mean(ours), geometric_mean(theirs)
+    yield Row(f"The four, geometric mean{suffix}", own, "NumPy", other, target=target("1.25"))
+    work = f"A 256-thread tree reduction, 4M elements{suffix}"
+    yield Row(work, tree, "NumPy's row sums", sums, target=target("4"))
+    if interpreted:
+        (own,) = elsewhere("executor_triton", "seconds(False)", **environment)
+        work = f"A 1024 by 1024 Triton softmax{suffix}"
+        yield Row(work, own, "TRITON_INTERPRET", interpreted, target=target("1/300"))
+
+
+def peak_bytes(run: Callable[[], object]) -> int:
+    tracemalloc.start()
     run()
-    return min(timeit.repeat(run, number=1, repeat=25))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
-def each(seconds: float) -> str:
-    return f"{seconds / SIZE * 1e9:.2f} ns"
+def scaling() -> Iterator[Row]:
+    """Both sizes are past the processor's caches."""
+    small, large = block_sums(numbers(4 * SIZE)), block_sums(numbers(40 * SIZE))
+    work, peer = "The tree reduction of 160M elements", "16M elements"
+    yield Row(work, best(large, repeat=5), peer, best(small), target="10")
+    yield Row(f"{work}, memory", peak_bytes(large), peer, peak_bytes(small), "B", "10")
 
 
-def in_new_process(program: str, **environment: str) -> float:
-    return float(
-        subprocess.check_output([sys.executable, "-c", program], env=os.environ | environment)
-    )
+def launches() -> Iterator[Row]:
+    x, y = numbers(SIZE), numbers(32)
+    kernel = lk.Kernel("__global__ void empty(const float* x, float* y, int n) {}")
+    own = best(lambda: kernel.launch(1, 32, (x, y, 0), device="cpu"), number=1000)
+    work, peer = "A warm empty launch of three arguments", "Numba's simulator"
+    if find_spec("numba"):
+        log, empty = elsewhere("executor_numba", "seconds()", NUMBA_ENABLE_CUDASIM="1")
+        yield Row(work, own, peer, empty, target="20 µs")
+        own = best(partial(lk.elementwise("logf(x)"), x, device="cpu")) / SIZE
+        yield Row("logf, for each element", own, peer, log)
+    else:
+        yield Row(work, own, target="20 µs")
+    (first,) = in_new_process(FIRST_RESULT, cold=True)
+    yield Row("From import to a first logf, nothing cached", first)
 
 
-def main() -> None:
-    x = np.random.default_rng(0).uniform(0.1, 10, SIZE).astype(np.float32)
-    print(f"{SIZE:,} float32 elements, {len(os.sched_getaffinity(0))} cores; times are for one")
-    ratios, seconds = [], {}
-    for name, vendor in FUNCTIONS.items():
-        seconds[name] = ours = best(partial(lk.elementwise(f"{name}(x)"), x, device="cpu"))
-        theirs = best(partial(vendor, x))
-        ratios.append(ours / theirs)
-        print(f"{name:6} {each(ours)}, NumPy {each(theirs)}: {ratios[-1]:.2f} times")
-    mean = statistics.geometric_mean(ratios)
-    print(f"Geometric mean: {mean:.2f} times (target: 3, aiming for 1.25)")
-
-    blocks = SIZE // 256
-    launch = partial(lk.Kernel(BLOCK_SUM).launch, blocks, 256, (x, lk.out(blocks)), device="cpu")
-    ours, theirs = best(launch), best(lambda: x.reshape(blocks, 256).sum(axis=1))
-    print(f"A block reduction: {each(ours)}, {ours / theirs:.0f} times NumPy")
-
-    # Both sizes write to memory that exists already: the allocator treats them differently.
-    kernel = lk.elementwise("logf(x)").kernel
-    small, large = (
-        best(partial(kernel.launch, y.size // 256, 256, (y, np.ones_like(y), y.size), device="cpu"))
-        for y in (x, np.tile(x, 10))
-    )
-    print(f"Ten times the input takes {large / small:.1f} times as long")
-
-    with tempfile.TemporaryDirectory() as cache:
-        cold = [in_new_process(FIRST_RESULT, LABKIT_CACHE=f"{cache}/{n}") for n in range(3)]
-        warm = in_new_process(FIRST_RESULT, LABKIT_CACHE=f"{cache}/0")
-    print(f"Import to first result: {min(cold):.2f} s, and {warm:.2f} s cached (target: 0.5)")
-
-    if find_spec("numba") is None:
-        print("Numba is not installed, so its simulator was skipped.")
-        return
-    simulated = in_new_process(SIMULATOR, NUMBA_ENABLE_CUDASIM="1")
-    ratio = simulated / (seconds["logf"] / SIZE)
-    print(f"Numba's CUDA simulator, log: {simulated * 1e6:.0f} µs, {ratio:,.0f} times logf here")
-
-
-if __name__ == "__main__":
-    main()
+def rows() -> Iterator[Row]:
+    interpreted = None
+    if find_spec("triton") and find_spec("torch"):
+        (interpreted,) = elsewhere("executor_triton", "seconds(True)", TRITON_INTERPRET="1")
+    yield from kernels("", {}, interpreted)
+    if choose("native").has("avx512f"):
+        yield from kernels(", AVX2", AVX2, interpreted)
+    yield from launches()
+    yield from scaling()

@@ -10,7 +10,7 @@ import random
 import numpy as np
 import pytest
 
-from labkit.ptx.codegen import kernel
+from labkit.ptx.codegen import analysis, kernel
 from tests.ptx.support import run
 
 WORDS, LONGS = [f"%r{i}" for i in range(5)], [f"%d{i}" for i in range(3)]
@@ -108,8 +108,8 @@ def run_one_thread(program, thread, threads):
 def test_a_warp_computes_what_its_threads_would_alone(seed, monkeypatch):
     monkeypatch.setattr(kernel, "_DRAFTED", range(1000 if seed % 4 == 1 else 0))
     if seed % 4 == 0:  # as a long kernel is lowered
-        monkeypatch.setattr(kernel, "_LONG", 0)
-        monkeypatch.setattr(kernel, "_PIECE", 2)
+        monkeypatch.setattr(analysis, "_LONG", 0)
+        monkeypatch.setattr(analysis, "_PIECE", 2)
     rng = random.Random(seed)
     program, threads = random_program(rng, blocks=rng.randrange(2, 10)), 71
     got = run(as_ptx(program), np.zeros((threads, 8), np.uint64), block=(threads, 1, 1))

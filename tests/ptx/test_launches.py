@@ -80,6 +80,23 @@ def test_named_barriers_pass_data_from_one_warp_to_another(device):
     assert lk.Kernel(source).launch(1, 96, [lk.out(32)]).tolist() == list(range(93, -1, -3))
 
 
+def test_what_a_function_takes_with_alloca_lasts_until_it_returns():
+    kernel = lk.Kernel("""__device__ __noinline__ int sum(int n) {
+      int* own;
+      asm volatile("{.reg .u64 p; alloca.u64 p, %1, 16; cvta.local.u64 %0, p;}"
+                   : "=l"(own) : "l"(400ll * n));
+      own[100 * n - 1] = n;
+      int rest = n > 1 ? sum(n - 1) : 0;
+      return rest + own[100 * n - 1];
+    }
+    __global__ void k(int* out, int n) {
+      for (int i = 0; i < n; i++) out[threadIdx.x] += sum(threadIdx.x + 1);
+    }""")
+    assert kernel.launch(1, 4, [lk.out(4, fill=0), 10], device="cpu").tolist() == [10, 30, 60, 100]
+    with pytest.raises(lk.KernelFault, match=r"the stack of alloca.*Allocate less"):
+        kernel.launch(1, 8, [lk.out(8, fill=0), 1], device="cpu")
+
+
 def test_a_device_variable_lasts_from_launch_to_launch():
     kernel = lk.Kernel("__device__ int n = 5; __global__ void k(int* out) { *out = ++n; }")
     assert [int(kernel.launch(1, 1, [lk.out(())], device="cpu")) for _ in range(3)] == [6, 7, 8]

@@ -72,6 +72,18 @@ def test_blocks_that_fit_on_a_gpu_together_can_meet_at_a_barrier_of_their_own():
     assert np.array_equal(run(body, grid=40, block=64), np.repeat(np.arange(40)[::-1], 64))
 
 
+def test_a_grid_can_synchronise():
+    kernel = lk.Kernel("""#include <cooperative_groups.h>
+    __global__ void k(int* box, int* out) {
+      auto grid = cooperative_groups::this_grid();
+      box[grid.thread_rank()] = grid.thread_rank();
+      grid.sync();
+      out[grid.thread_rank()] = box[255 - grid.thread_rank()];
+    }""")
+    got = kernel.launch(4, 64, [np.zeros(256, np.int32), lk.out(256)], device="cpu")
+    assert got.tolist() == list(range(255, -1, -1))
+
+
 def test_lanes_exchange_values_between_shuffles_in_two_arms():
     body = """if (t & 1) out[t] = __shfl_xor_sync(~0u, 100 + t, 1);
               else { flags[t] = 1; out[t] = -__shfl_xor_sync(~0u, 200 + t, 3); }"""

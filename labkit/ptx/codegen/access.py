@@ -1,5 +1,6 @@
 """A warp's loads and stores: one vector access where that is safe, else a call to the runtime."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from labkit.ptx.codegen.operation import Operation
@@ -68,7 +69,7 @@ def load(op: Operation, place: Place, bits: int, count: int, mask: Value) -> Val
     return loaded.get()
 
 
-def load_columns(op: Operation, place: Place, bits: int, count: int) -> list[Value] | list[Ramp]:
+def load_columns(op: Operation, place: Place, bits: int, count: int) -> Sequence[Value | Ramp]:
     """As `load`, with a register's worth for each of the `count`."""
     size, type_, data = checked_size(op, bits, count), integer(bits), op.context.data_buffer
     if not op.detour and place.space not in (None, "local") and _is_in_line(op, place, 0):

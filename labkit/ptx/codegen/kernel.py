@@ -7,39 +7,32 @@ run on, and a later call wakes them. The registers that they will need live in t
 
 import ctypes
 import math
-from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 
+from labkit.ptx.codegen.analysis import Analysis, head_of
 from labkit.ptx.codegen.context import Context, Registers
 from labkit.ptx.codegen.instructions import lower_instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.scalar import may_be_scalar
 from labkit.ptx.codegen.slots import Slots, blend, stored
-from labkit.ptx.codegen.special import varies_by_lane
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.jit import Library
 from labkit.ptx.llvm.target import Target
 from labkit.ptx.llvm.values import I32, I64, POINTER, Value, integer
-from labkit.ptx.passes.divergence import Divergence, yields
-from labkit.ptx.passes.flow import Block, Loop, flatten, loops
+from labkit.ptx.passes.flow import Block, Loop, flatten
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import registers_derived_from
-from labkit.ptx.passes.loops import controlling_registers
 from labkit.ptx.runtime import grid, scheduler, watchdog
 from labkit.ptx.runtime.addresses import AddressMap
 from labkit.ptx.runtime.executable import Executable, load_runtime
 from labkit.ptx.runtime.layout import Record, Warp, Worker
-from labkit.ptx.syntax.tree import Immediate, Instruction, Register
+from labkit.ptx.syntax.tree import Instruction, Register
 
 _RUN_WARP, _RUN_BLOCK = "run_warp", "run_block"
 
 _SHORT = 4  # so few cheap instructions cost less to run with no lanes than to test and skip
 _INLINED = 400  # up to so many instructions, the call of run_warp is a cost worth saving
-# LLVM's time to allocate registers grows faster than a function's length. So past this many
-# instructions they all live in memory, and blocks are cut into pieces.
-_LONG, _PIECE = 1000, 48
 # A kernel of such a length starts as an unoptimised draft. A longer one's would outgrow the stack.
 _DRAFTED = range(64, 10_000)
 _PATIENCE = 128  # for each instruction: the runs of a warp that take as long as optimising it
@@ -83,7 +76,7 @@ def lower(
     whole_rows: bool,
     is_draft: bool = False,
 ) -> Lowered:
-    plan = _Plan(routine, whole_rows, is_draft)
+    plan = Analysis(routine, whole_rows, is_draft)
     masked = {
         instruction
         for block in plan.blocks
@@ -103,64 +96,10 @@ def lower(
         vectors |= registers_derived_from(routine.body, writers.__contains__)
 
 
-class _Plan(Divergence):
-    """The analyses, which hold however often the kernel is lowered."""
-
-    def __init__(self, routine: Routine, whole_rows: bool, is_draft: bool) -> None:
-        self.length = len(routine.body)
-        self.is_long = is_draft or self.length > _LONG
-        varies = partial(varies_by_lane, whole_rows=whole_rows)
-        super().__init__(routine, varies, _PIECE if self.is_long else None)
-        sleeping = [block for block in self.blocks if block.sleeps]
-        self.entries = [self.blocks[0], *(block.successors[0] for block in sleeping)]
-        self.kept = {  # the registers that outlast some sleep
-            register
-            for block in self.entries[1:]
-            for register in self.numbering.registers(self.liveness.live_in[block])
-        }
-        if self.is_long and not is_draft:  # a draft's stay on the stack anyway
-            self.kept = {r for i in routine.body for r in i.writes() + i.reads()}
-        writes = Counter(register for i in routine.body for register in i.writes())
-        unset = self.numbering.registers(self.liveness.live_in[self.blocks[0]])
-        self.set_once = {register for register, count in writes.items() if count == 1} - {*unset}
-        # Plain: the only wait is at one barrier, for the whole block.
-        ends = {
-            (end.does(Effect.PASS), end.operands) for end in (b.instructions[-1] for b in sleeping)
-        }
-        self.is_plain = not any(map(yields, sleeping)) and ends <= {(False, (Immediate(0),))}
-        self.controls = {loop.head: controlling_registers(loop) for loop in loops(self.nodes)}
-
-    def next_nodes(self) -> list[int]:
-        """For each top-level node, the next that may have lanes if it had. The last is the end."""
-        count = len(self.nodes)
-        if not self.together:
-            return list(range(1, count + 1))
-        inside = [list(flatten([node])) for node in self.nodes]
-        number = {block: n for n, blocks in enumerate(inside) for block in blocks}
-        entries = [0] * count  # as bits: those from which each node is reached
-        for bit, block in enumerate(self.entries):
-            entries[number[block]] = 1 << bit
-        for n, blocks in enumerate(inside):
-            for target in (target for block in blocks for target in block.awake_successors):
-                entries[number[target]] |= entries[n]
-        following = []
-        for n in range(count):
-            following.append(
-                next((m for m in range(n + 1, count) if entries[m] & entries[n]), count)
-            )
-            if following[n] < count:
-                entries[following[n]] |= entries[n]
-        return following
-
-
-def _head(node: Block | Loop) -> Block:
-    return node.head if isinstance(node, Loop) else node
-
-
 class _Lowering:
     def __init__(
         self,
-        plan: _Plan,
+        plan: Analysis,
         addresses: AddressMap,
         unit: Unit,
         whole_rows: bool,
@@ -190,7 +129,7 @@ class _Lowering:
         following = plan.next_nodes()
         # Nodes are written in the order of the flow, so that a slot is set before it is read.
         flow = {block: index for index, block in enumerate(self.blocks)}
-        for n, node in sorted(enumerate(plan.nodes), key=lambda item: flow[_head(item[1])]):
+        for n, node in sorted(enumerate(plan.nodes), key=lambda item: flow[head_of(item[1])]):
             code.line(f"node{n}:")
             if plan.together and isinstance(node, Block) and node in plan.entries:
                 self._emit_block(node, self.context.waking)
@@ -209,7 +148,7 @@ class _Lowering:
         plan, context, (start, *sleeps) = self.plan, self.context, self.plan.entries
         resume = context.warp["resume"] if sleeps else self.code.constant(I32, 0)
         if plan.together:
-            number = {_head(node): n for n, node in enumerate(plan.nodes)}
+            number = {head_of(node): n for n, node in enumerate(plan.nodes)}
             cases = " ".join(f"i32 {i}, label %node{number[b]}" for i, b in enumerate(sleeps, 1))
             return self.code.line(f"switch {resume}, label %node{number[start]} [{cases}]")
         self.masks[start].set(resume.eq(0).select(context.waking, 0))

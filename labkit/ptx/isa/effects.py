@@ -31,6 +31,7 @@ class Effect(Flag):
     ORDERED = auto()  # an access that other threads may make at the same time: volatile, relaxed
     ACQUIRE = auto()
     RELEASE = auto()
+    STACK = auto()  # it moves the top of the stack, or tells where that is
     ASYNCHRONOUS = auto()  # its work lands at a later WAIT
 
     # Synchronisation
@@ -89,6 +90,8 @@ _TABLE = {
     #
     "ld ldu": _E.RESULT | _E.LOAD,
     "st": _E.STORE,
+    "alloca stacksave": _E.RESULT | _E.STACK,
+    "stackrestore": _E.STACK,
     "atom": _E.RESULT | _E.ATOMIC | _E.POLL,
     "red": _E.ATOMIC,
     "ldmatrix wmma.load": _WARP | _E.LOAD | _E.MATRIX_MOVE,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from labkit.errors import ExecutorLimit
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS, check_static_shared
+from labkit.ptx.passes.alloca import ARENA, ARENA_TOP, with_arena
 from labkit.ptx.passes.branches import dispatch, fits, functions_pointed_to, simplify_branches
 from labkit.ptx.passes.fusion import fuse
 from labkit.ptx.passes.hardware import RESERVED, spell_out
@@ -57,7 +58,7 @@ class _Copy:
         self._labels = {i.operands[0] for i in self.function.body if i.does(Effect.LABEL)}
 
     def rename(self, operand: Operand) -> Operand:
-        if isinstance(operand, Register) and operand != STACK_POINTER:
+        if isinstance(operand, Register) and operand not in (STACK_POINTER, ARENA_TOP):
             return Register(operand.name + self.suffix, operand.type)
         if isinstance(operand, Symbol) and operand in self._labels:
             return Symbol(operand.name + self.suffix)
@@ -97,8 +98,9 @@ class _Linker:
             if name in (reachable := self._reachable(function)):
                 self.prepared[name] = with_stack_frame(function, reachable)
                 self.variables[STACK.name] = STACK
-        if STACK.name in self.variables:
-            self.body.append(Instruction("mov", ("u64",), (STACK_POINTER, Symbol(STACK.name))))
+        for stack, pointer in ((STACK, STACK_POINTER), (ARENA, ARENA_TOP)):
+            if stack.name in self.variables:
+                self.body.append(Instruction("mov", ("u64",), (pointer, Symbol(stack.name))))
         for instruction in kernel.body:
             self._emit(instruction)
         pointed_to = [function.name for function in self.pointed_to]
@@ -113,6 +115,8 @@ class _Linker:
     def _prepare(self, function: Function, is_kernel: bool = False) -> Function:
         _check_length(len(function.body))
         validate(self.module, function)
+        if any(instruction.does(Effect.STACK) for instruction in function.body):
+            function, self.variables[ARENA.name] = with_arena(function), ARENA
         function = pass_in_registers(function, is_kernel, self.module.functions)
         return replace(function, body=fuse(simplify_branches(function.body, self.pointed_to)))
 

@@ -190,9 +190,8 @@ def _shared_copy(sites: dict[str, Instruction]) -> Iterator[Instruction]:
             yield site.derive(f"mov.{register.type}", target, register)
         yield _jump(site, f"{name}:after")
     yield from _until_all_are_here(model, first, sources[-1] if sources else SINK)
-    outputs = [(), (result,), (Group(results),)][
-        min(max(len(results_of(s)) for s in sites.values()), 2)
-    ]
+    count = max(len(results_of(site)) for site in sites.values())
+    outputs: list[Operand] = [Group(results)] if count > 1 else [result] * count
     yield model.derive(model.name, *outputs, *sources)
     ways_back: dict[Operand, Operand] = {
         Immediate(number): Symbol(f"{name}:back") for number, name in enumerate(sites)

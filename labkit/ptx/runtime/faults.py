@@ -6,6 +6,7 @@ from collections import defaultdict
 from labkit.errors import EndlessKernel, ExecutorLimit, IndexOverflow, KernelFault
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.misuses import Misuse
+from labkit.ptx.passes.alloca import ARENA
 from labkit.ptx.passes.recursion import STACK
 from labkit.ptx.runtime.addresses import NARROW_SHIFT, WINDOW
 from labkit.ptx.runtime.buffers import Buffer
@@ -26,6 +27,7 @@ _EXPLANATIONS = {
     ),
     Fault.REPEATS: f"is in a loop that never ends: its controlling values repeat. {_CHECK_LOOP}",
 }
+_REMEDIES = {STACK.name: "Recurse less deeply.", ARENA.name: "Allocate less."}
 _WAITS_SHOWN = 8
 
 
@@ -146,7 +148,7 @@ def _bad_access(worker: Worker, memory: Memory) -> str:
     if buffer is None:
         return f"{action} out of bounds, {_nowhere(address, memory)}"
     if not 0 <= offset <= buffer.size - size:
-        remedy = "Recurse less deeply." if buffer.name == STACK.name else _CHECK_INDEX
+        remedy = _REMEDIES.get(buffer.name, _CHECK_INDEX)
         if address < WINDOW:
             remedy += " A pointer to another array works only if that is among the arguments."
         place = f"{buffer.position(offset)}, {_size(buffer, offset)}"

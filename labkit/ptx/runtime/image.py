@@ -5,6 +5,7 @@ import struct
 import numpy as np
 
 from labkit.errors import InvalidPtx
+from labkit.ptx.passes.cooperation import with_workspace
 from labkit.ptx.passes.flow import Loop, build_blocks, schedule
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.recursion import callee_of
@@ -19,7 +20,7 @@ _STRUCT_CODES = {16: ">e", 32: ">f", 64: ">d"}
 
 class Image:
     def __init__(self, routine: Routine, origin: str) -> None:
-        self.routine = routine = allow_waiting(routine)
+        self.routine = routine = allow_waiting(with_workspace(routine))
         body = routine.body
         self.calls = {name for i in body if (name := callee_of(i))}
         self.addresses = assign_addresses(routine, heap="malloc" in self.calls)

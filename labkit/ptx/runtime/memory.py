@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from labkit.errors import ArgumentError
+from labkit.ptx.passes.cooperation import WORKSPACE
 from labkit.ptx.runtime.addresses import PARAMETER_SLOT, WINDOW, slot_of, start_of
 from labkit.ptx.runtime.buffers import Buffer, address_of, gather, origin_of, owner_of
 from labkit.ptx.runtime.image import Image
@@ -36,6 +37,8 @@ class Memory:
         for slot, variable in self.addresses.variables.items():
             name = _describe(variable)
             if slot in image.contents:
+                if variable is WORKSPACE:
+                    image.contents[slot].fill(0)  # a launch that faulted leaves it half counted
                 self._add(slot, name, image.contents[slot], writable=variable.space != "const")
                 continue
             is_local = variable.space == "local"
@@ -123,7 +126,7 @@ class Memory:
             spans = (0, 0) if buffer.stride or buffer.is_folded else (readable, writable)
             fold = _FOLDED if buffer.is_folded else UNFOLDED
             fields = (host, buffer.start, readable, writable, buffer.stride, *spans, permits, fold)
-            REGION.pack_into(table, number * REGION.size, *fields)
+            REGION.pack_into(table.data, number * REGION.size, *fields)
 
     def find(self, address: int) -> tuple[Buffer | None, int]:
         """The buffer that an address is in or seems meant for, and its offset from the start."""

@@ -86,7 +86,8 @@ class Standby:
 
     def _bind(self, args: Sequence[Argument], strided: bool) -> list[tuple[int, int]] | None:
         """As Memory.bind. Returns each array's lowest and highest address on the host."""
-        slots, spans, owners, words = iter(self._slots), [], set(), []
+        slots, spans, owners = iter(self._slots), [], set()
+        words: list[int] = []
         for place, argument in zip(self._places, args, strict=True):
             if isinstance(argument, np.ndarray):
                 flags, host, size = argument.flags, address_of(argument), argument.nbytes

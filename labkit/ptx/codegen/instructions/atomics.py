@@ -10,6 +10,7 @@ from labkit.ptx.codegen.instructions.memory import claim_access, elements
 from labkit.ptx.codegen.instructions.table import BITS, INTEGERS, instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE
 from labkit.ptx.codegen.operation import Operation
+from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.values import LANES, Value, deinterleave, integer, join, split
 from labkit.ptx.runtime.addresses import is_narrow
 from labkit.ptx.runtime.transfers import checked_place
@@ -39,7 +40,7 @@ def atomic(op: Operation) -> None:
     type_ = op.choice((*INTEGERS, *BITS, "b128", *WIDE, *HALVES))
     name = op.choice(_ON_FLOATS if type_ in FLOAT_TYPES else _ON_INTEGERS)
     op.flag("noftz")
-    has_result = op.opcode == "atom"
+    has_result = op.instruction.does(Effect.RESULT)
     space, count, operands = claim_access(op, has_result + (3 if name == "cas" else 2))
     address, *sources = operands[has_result:]
     bits, code, context = TYPE_BITS[type_], op.code, op.context
