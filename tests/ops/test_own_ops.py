@@ -237,7 +237,10 @@ def test_a_reference_never_fails_against_itself_or_its_twin(reference, inputs):
 
 
 def test_a_reference_that_depends_on_position_is_not_elementwise():
-    assert not ops.get(lambda dy: np.where(np.arange(dy.shape[-1]) < 200, dy, 0)).elementwise
+    op = ops.get(lambda dy: np.where(np.arange(dy.shape[-1]) < 200, dy, 0))
+    assert not op.elementwise
+    # The first batch tells a kernel for rows from one for a single vector.
+    assert next(op.batched().cases("float32")).args[0].shape[1] > 200
 
 
 def test_cases_and_their_shrinking_keep_to_the_preconditions():

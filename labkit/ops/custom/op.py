@@ -168,10 +168,25 @@ class RowReference(_FromReference):
 
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
         if self.in_matrices:
-            drawn = self._varying(self._of_matrices, form, rng).cases(brief)
+            varying = self._varying(self._of_matrices, form, rng)
+            drawn = chain(self._telling_rows(varying), varying.cases(brief))
             return self._taken((family, _same_in_every_row(args)) for family, args in drawn)
         fitted = ((family, self.fit(args)) for family, args in self._rows(form, rng, brief))
         return (self._case(family, args) for family, args in fitted if args)
+
+    def _telling_rows(self, varying: Varying) -> Drawn:
+        """A first case that shows a candidate which reads a matrix as one long row."""
+        wide, reference = np.dtype(np.float64), self.judge.reference
+        for length in (40, SHORT, 65537):
+            if args := varying.drawn({"rows": 3, "n": length}):
+                args = _same_in_every_row(args)
+                by_row = reference.exact(args, wide).values()
+                as_one = reference.exact(tuple(x.ravel() for x in args), wide).values()
+                if not all(
+                    agree(a.ravel(), b.ravel()) for a, b in zip(by_row, as_one, strict=True)
+                ):
+                    yield "ordinary", args
+                    return
 
     def _rows(self, form: Format, rng: np.random.Generator, brief: bool) -> Drawn:
         axis = self.params.get("axis")
