@@ -163,9 +163,9 @@ class Plan:
             if anew is None or not run.results:
                 return exam
             if role == "candidate" and not self.surveying and not exam.stopped:
-                bar.set_description(f"{run.impl}, in other shapes")
+                bar.set_description(f"{run.impl}, in other shapes", refresh=False)
                 self._go_further(exam, anew)
-            bar.set_description(f"{run.impl}, shrinking")
+            bar.set_description(f"{run.impl}, shrinking", refresh=False)
             self._shrink(run)
         return exam
 
