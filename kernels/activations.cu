@@ -35,6 +35,14 @@ template <class T> __device__ T hardtanh_backward_plain(T dy, T x, T low, T high
     return x <= low || x >= high ? T(0) : dy;
 }
 
+// Whole groups of eight ask whether x is inside, and those left over ask whether it is outside.
+template <class T>
+__global__ void hardtanh_backward_two_loops(const T* dy, const T* x, T* got, size_t n, float low, float high) {
+    size_t i = thread_index();
+    if (i < n / 8 * 8) got[i] = wide<T>(x[i]) > low && wide<T>(x[i]) < high ? dy[i] : T(0.0f);
+    else if (i < n) got[i] = hardtanh_backward_plain<wide<T>>(dy[i], x[i], low, high);
+}
+
 template <class T> __device__ T relu6_bound_last(T x) { return hardtanh_bound_last(x, T(0), T(6)); }
 template <class T> __device__ T relu6_x_last(T x) { return hardtanh_x_last(x, T(0), T(6)); }
 

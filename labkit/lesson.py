@@ -6,7 +6,7 @@ from labkit.course.installed import installed_lines
 from labkit.course.lengths import errors_by_length
 from labkit.course.listing import ptx, source
 from labkit.course.measure import can_run, judge, outcome
-from labkit.course.page import start, table
+from labkit.course.page import needs, start, table
 from labkit.course.plots import plot_errors, plot_lines, plot_matrices, plot_outcomes, plot_points
 from labkit.course.random_reductions import random_failures
 from labkit.course.underflow import underflow_errors
@@ -22,6 +22,7 @@ __all__ = [
     "installed_lines",
     "judge",
     "kernel",
+    "needs",
     "outcome",
     "plot_errors",
     "plot_lines",

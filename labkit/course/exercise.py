@@ -1,5 +1,6 @@
 """The check under an exercise."""
 
+import ast
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ class _Cells:
     def __init__(self, shell: Any) -> None:
         self._failed: dict[str, set[str]] = {}  # by cell, the names that it was to define
         self._id = self._code = ""
+        self._shell = shell
         shell.events.register("pre_run_cell", self._started)
         shell.events.register("post_run_cell", self._finished)
 
@@ -40,7 +42,10 @@ class _Cells:
 
     def left_over(self) -> set[str]:
         """Those that the running cell uses."""
-        used = set(re.findall(r"(?<![\w.])\w+", self._code)) - _defined(self._code)
+        tree = ast.parse(self._shell.transform_cell(self._code))
+        names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+        stored = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        used = {name.id for name in names} - stored - _defined(self._code)
         return used & set().union(*self._failed.values())
 
 

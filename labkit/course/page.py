@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any
 
 import pandas as pd
+from IPython import get_ipython
 
 from labkit import skips, vendors
 from labkit.devices import choice, context
@@ -32,7 +35,7 @@ def start(*libraries: str) -> Note:
     sentences = [f"Kernels run on {choice.gpu_name() if on_gpu else 'the CPU, from their PTX'}."]
     present, absent = [], []
     for name in libraries:
-        vendor = vendors.get(name)
+        vendor = vendors.choose(name)
         if reason := vendor.unavailable():
             skips.note(name, reason)
             absent.append(name)
@@ -43,6 +46,22 @@ def start(*libraries: str) -> Note:
     if absent:
         sentences.append(f"Cannot run here: {', '.join(absent)}.")
     return Note(" ".join(sentences), "muted")
+
+
+def needs(*packages: str) -> Note:
+    """Say what is running where. Without one of `packages`, every later cell is skipped."""
+    missing = [name for name in packages if not find_spec(name)]
+    if not missing:
+        versions = ", ".join(f"{name} {version(name)}" for name in packages)
+        return Note(f"{start().text} With {versions}.", "muted")
+    for name in missing:
+        skips.note(name, f"{name} is not installed: pip install {name}")
+    names = " and ".join(missing)
+    get_ipython().input_transformers_post.append(lambda _: [f"print('Skipped: no {names}.')\n"])
+    remedy = f"To run it, pip install {' '.join(missing)}, and restart the kernel."
+    return Note(
+        f"The rest of this notebook is skipped, since it needs {names}. {remedy}", "caution"
+    )
 
 
 def table(data: Any, caption: str = "", *, bad: Callable[[Any], bool] | None = None) -> Table:

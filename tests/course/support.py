@@ -1,6 +1,7 @@
 """Reading the bundled notebooks."""
 
 import re
+from importlib.util import find_spec
 
 import nbformat
 import pytest
@@ -8,8 +9,8 @@ import pytest
 from labkit import bundled
 
 NOTEBOOKS = sorted(bundled.notebooks_dir().glob("*.ipynb"))
-# The others are the opening notebook, the tours of the tools and the survey.
-LESSONS = [path for path in NOTEBOOKS if int(path.name[:2]) in (*range(1, 16), *range(18, 26))]
+# The others are the opening notebook, the tour of the tools and the survey.
+LESSONS = [path for path in NOTEBOOKS if path.name[:2] not in ("00", "16", "17")]
 
 
 def each(paths):
@@ -18,6 +19,14 @@ def each(paths):
 
 def read(path):
     return nbformat.read(path, as_version=4)
+
+
+def skip_without_what_it_needs(notebook):
+    for cell in notebook.cells:
+        for packages in re.findall(r"lesson\.needs\((.*)\)", cell.source):
+            for package in re.findall(r"\w+", packages):
+                if not find_spec(package):
+                    pytest.skip(f"needs {package}")
 
 
 def tagged(notebook, tag):
@@ -43,3 +52,4 @@ def assert_reads_well(notebook):
     assert shown(notebook.cells, "image/png"), "no plot"
     noise = [o for o in outputs(notebook.cells) if o.get("name") == "stderr" or "ename" in o]
     assert not noise
+    assert not [text for text in shown(notebook.cells, "text/plain") if "%|" in text], "a bar"

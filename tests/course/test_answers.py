@@ -3,6 +3,7 @@
 Each file in answers/ is named for its notebook. Only the cells that a test needs are run.
 """
 
+import linecache
 import shutil
 import symtable
 import tomllib
@@ -13,7 +14,7 @@ import pytest
 
 from labkit import bundled
 from labkit.course import exercise
-from tests.course.support import LESSONS, each, read, solution, tagged
+from tests.course.support import LESSONS, each, read, skip_without_what_it_needs, solution, tagged
 
 
 def recipe(path):
@@ -47,9 +48,11 @@ def run_last(cells):
         if not needed or defined & wanted:
             needed.insert(0, code)
             wanted = (wanted | read) - defined
-    namespace = {}
+    namespace = {"__name__": "__main__"}
     for code in needed:
-        exec(code, namespace)
+        name = f"<cell {hash(code)}>"
+        linecache.cache[name] = (len(code), None, code.splitlines(True), name)  # Triton reads it
+        exec(compile(code, name, "exec"), namespace)
     plt.close("all")
 
 
@@ -59,15 +62,16 @@ def code_before(notebook, last):
 
 
 def verdict(path, answer, monkeypatch):
-    """`answer` is a whole cell, or what to replace in the solution and what to put there."""
+    """`answer` is code to run after the starter, or an [old, new] edit of the solution."""
     notebook = read(path)
+    skip_without_what_it_needs(notebook)
     if not isinstance(answer, str):
         assert answer[0] in solution(notebook)
         answer = solution(notebook).replace(*answer)
     (starter,), (check,) = tagged(notebook, "exercise"), tagged(notebook, "check")
     notes = []
     monkeypatch.setattr(exercise, "display", notes.append)
-    run_last([*code_before(notebook, starter), answer, check.source])
+    run_last([*code_before(notebook, starter), f"{starter.source}\n{answer}", check.source])
     return notes[0].text
 
 
@@ -83,7 +87,7 @@ def test_another_right_answer_is_solved(path, answer, monkeypatch):
     assert verdict(path, answer, monkeypatch).startswith(exercise.SOLVED)
 
 
-@each(LESSONS)
+@each([path for path in LESSONS if "repair" in recipe(path)])
 def test_a_lesson_fails_when_the_repair_is_taken_out_of_its_kernel(path, tmp_path, monkeypatch):
     change, notebook = recipe(path)["repair"], read(path)
     (guard,) = (cell for cell in notebook.cells if change["caught_by"] in cell.source)

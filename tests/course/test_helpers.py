@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import labkit as lk
-from labkit import lesson
+from labkit import lesson, runner
 from labkit.course import widget
+from tests.runner.support import write_notebook
 
 
 @pytest.fixture(autouse=True)
@@ -61,13 +62,23 @@ from IPython.core.interactiveshell import InteractiveShell
 shell = InteractiveShell.instance()
 shell.showtraceback = shell.showsyntaxerror = lambda *_, **__: None
 shell.run_cell("from labkit import lesson")
+shell.run_cell("x = 1 / 0")  # the check has an x of its own
 for cell in ["mine = 1 / 0", "mine = 1", "mine = 1 / 0", "other = 2", "mine = (", "mine = 1"]:
     shell.run_cell(cell)
-    shell.run_cell("with lesson.check(): assert mine == 1")
+    shell.run_cell("with lesson.check(): assert all(mine == x for x in [1])")
 """
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert [line.startswith("Solved") for line in lines] == [False, True, False, False, False, True]
     assert "defines mine failed" in lines[2]
+
+
+def test_a_notebook_without_what_it_needs_passes_and_says_what_it_skipped(tmp_path):
+    start = "from labkit import lesson; lesson.needs('numpy', 'absent_package')"
+    path = write_notebook(tmp_path / "a.ipynb", start, "import absent_package")
+    (result,) = runner.run([path], out=tmp_path / "out")
+    assert result.ok
+    assert [name for name, _ in result.skipped] == ["absent_package"]
+    assert "Skipped: no absent_package." in (tmp_path / "out" / "a.html").read_text()
 
 
 def test_starting_a_lesson_leaves_numpy_as_it_was():

@@ -11,6 +11,7 @@ from tests.course.support import (
     each,
     read,
     shown,
+    skip_without_what_it_needs,
     solution,
     tagged,
 )
@@ -19,6 +20,7 @@ from tests.course.support import (
 @each(NOTEBOOKS)
 def test_a_notebook_passes_and_its_starter_fails_and_its_solution_passes(path, tmp_path):
     notebook = read(path)
+    skip_without_what_it_needs(notebook)
     if path in LESSONS:
         (check,) = tagged(notebook, "check")
         again = nbformat.v4.new_code_cell(check.source, metadata={"tags": ["check"]})

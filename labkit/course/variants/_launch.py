@@ -1,6 +1,6 @@
 """How the usual shapes of kernel are launched, and example inputs for them.
 
-`launch(grid, block, *args, shared=0)` runs the kernel once, and returns its `out` buffers.
+`launch(grid, block, *args, **options)` runs the kernel once, and returns its `out` buffers.
 """
 
 from collections.abc import Callable
@@ -101,6 +101,23 @@ def along_rows(launch: Launch, *arrays: Any, axis: int = -1) -> Any:
     rows = [plain(x.swapaxes(axis, -1)) for x in broadcast(*arrays)]
     grid, block, n = row_grid(rows[0])
     return launch(grid, block, *rows, out(rows[0].shape, rows[0].dtype), n).swapaxes(axis, -1)
+
+
+def product_shape(a: Any, b: Any) -> tuple[tuple[int, ...], int, int]:
+    """The shape of a @ b, and its numbers of rows and of columns."""
+    if not (a.ndim in (1, 2) and b.ndim in (1, 2) and a.shape[-1] == len(b)):
+        raise ArgumentError(
+            f"matmul needs vectors or matrices of one inner length, not {a.shape} and {b.shape}."
+        )
+    rows, columns = a.shape[:-1], b.shape[1:]
+    return rows + columns, prod(rows), prod(columns)
+
+
+def multiply_tiles(launch: Launch, a: Any, b: Any) -> Any:
+    """For `tiled` in tiles.cuh, with four warps to a block."""
+    shape, m, n = product_shape(a, b)
+    grid = max(1, -(-m // 64)), max(1, -(-n // 8))
+    return launch(grid, 4 * WARP, plain(a), plain(b), out(shape), m, len(b), n)
 
 
 def vectors(count: int) -> Inputs:

@@ -1,7 +1,7 @@
 """One kernel of a lesson: where its source is, how to launch it, and whether it is right."""
 
 from dataclasses import dataclass, field, replace
-from inspect import signature
+from inspect import Parameter, Signature, signature
 from typing import Any, Literal
 
 import ml_dtypes
@@ -42,11 +42,17 @@ class Variant:
     flags: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = tuple(CXX_TYPES)
     dtype: str | None = None
+    arch: str | None = None
+    """The card whose tensor cores it is about. Such a kernel runs on the CPU, unless told."""
     _kernels: dict[str, Kernel] = field(default_factory=dict, init=False)
 
     def of(self, dtype: DTypeLike | None) -> "Variant":
         """The same kernel for one dtype, read afresh from its file."""
         return replace(self, dtype=None if dtype is None else self._supported(dtype))
+
+    def on(self, arch: str) -> "Variant":
+        """The same kernel, built for another card."""
+        return replace(self, arch=arch)
 
     @property
     def kernel(self) -> Kernel:
@@ -60,14 +66,24 @@ class Variant:
         dtype = self.dtype or self._dtype_of(arrays)
         kernel = self._kernel_for(dtype)
 
-        def launch(grid: Any, block: Any, *args: Any, shared: int = 0) -> Any:
-            return kernel.launch(grid, block, args, shared, device=device, seed=seed)
+        if self.arch and device is None:
+            device = "cpu"
 
+        def launch(grid: Any, block: Any, *args: Any, **options: Any) -> Any:
+            return kernel.launch(grid, block, args, device=device, seed=seed, **options)
+
+        takes = signature(self.run)
         try:
-            signature(self.run).bind(launch, *arrays, **params)
+            takes.bind(launch, *arrays, **params)
         except TypeError as error:
             raise ArgumentError(f"{self.name} cannot be called like that: {error}.") from None
-        return self.run(launch, *(self._as_array(x, dtype) for x in arrays), **params)
+        counts = {  # such as an optimizer's step, which no float dtype need hold
+            i
+            for i, each in enumerate(takes.parameters.values(), -1)
+            if each.annotation is int and each.kind is each.POSITIONAL_OR_KEYWORD
+        }
+        args = (x if i in counts else self._as_array(x, dtype) for i, x in enumerate(arrays))
+        return self.run(launch, *args, **params)
 
     def example(self, size: int = 4096, *, special: bool = False) -> tuple[np.ndarray, ...]:
         """Seeded arguments of about `size` elements; with `special`, NaN, inf and such too."""
@@ -80,6 +96,13 @@ class Variant:
             if special and x.dtype == dtype:
                 x.flat[rng.integers(x.size, size=specials.size)] = specials
         return tuple(arrays)
+
+    @property
+    def __signature__(self) -> Signature:
+        """The arrays that `run` takes, by which `compare` knows whether to bring a weight."""
+        _launch, *rest = signature(self.run).parameters.values()
+        named = [each for each in rest if each.kind is not each.VAR_KEYWORD]
+        return Signature([*named, Parameter("params", Parameter.VAR_KEYWORD)])
 
     @property
     def __name__(self) -> str:
@@ -119,7 +142,7 @@ class Variant:
         if dtype not in self._kernels:
             wide = "double" if dtype == "float64" else "float"
             entry = self.entry.format(name=self.name, T=CXX_TYPES[dtype], W=wide)
-            self._kernels[dtype] = Kernel(kernels_dir() / self.file, entry, flags=list(self.flags))
+            self._kernels[dtype] = Kernel(kernels_dir() / self.file, entry, self.flags, self.arch)
         return self._kernels[dtype]
 
 

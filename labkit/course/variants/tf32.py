@@ -1,24 +1,24 @@
 """Lesson 15: what ten mantissa bits do to a matrix product."""
 
 from functools import partial
-from math import prod
 from typing import Any
 
 from labkit.arrays import plain
-from labkit.course.variants._launch import BLOCK, Launch, blocks_for, squares
+from labkit.course.variants._launch import (
+    BLOCK,
+    Launch,
+    blocks_for,
+    multiply_tiles,
+    product_shape,
+    squares,
+)
 from labkit.course.variants._variant import Variant
-from labkit.errors import ArgumentError
 from labkit.frontends.cuda import out
 
 
 def _matmul(launch: Launch, a: Any, b: Any) -> Any:
-    if not (a.ndim in (1, 2) and b.ndim in (1, 2) and a.shape[-1] == len(b)):
-        raise ArgumentError(
-            f"matmul needs vectors or matrices of one inner length, not {a.shape} and {b.shape}."
-        )
-    rows, columns = a.shape[:-1], b.shape[1:]
-    m, n = prod(rows), prod(columns)
-    return launch(blocks_for(m * n), BLOCK, plain(a), plain(b), out(rows + columns), m, len(b), n)
+    shape, m, n = product_shape(a, b)
+    return launch(blocks_for(m * n), BLOCK, plain(a), plain(b), out(shape), m, len(b), n)
 
 
 _variant = partial(
@@ -30,8 +30,14 @@ _variant = partial(
     inputs=squares(2),
     dtypes=("float32",),
 )
+_on_tensor_cores = partial(
+    _variant, entry="tiled<float, float, float, {name}>", run=multiply_tiles, arch="sm_80"
+)
 
 VARIANTS = [
+    _on_tensor_cores("tensor_tf32", "faulty", twin="matmul_float32"),
+    _on_tensor_cores("tensor_unrounded", "faulty", twin="matmul_float32"),
+    _on_tensor_cores("tensor_3xtf32", "partial", twin="tensor_tf32"),
     _variant("matmul_tf32", "faulty", twin="matmul_float32"),
     _variant("matmul_float32", "repaired", twin="matmul_tf32"),
     _variant("matmul_3xtf32", "partial", twin="matmul_tf32"),
