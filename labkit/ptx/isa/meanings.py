@@ -189,7 +189,7 @@ def byte_flow(
 def extended(result: Operand, value: list[list[T]], signed: bool) -> dict[Byte, list[T]]:
     """What each byte of `result` gets from a value, which may be narrower than its registers."""
     items = result.items if isinstance(result, Group) else (result,)
-    size, flow = len(value) // len(items), {}
+    size, flow = len(value) // len(items), dict[Byte, list[T]]()
     for number, item in enumerate(items):
         if isinstance(item, Register):
             own = value[number * size :][:size]

@@ -181,3 +181,15 @@ def test_a_limit_is_stated():
     observer, size = ptx.Races(), 2**23 + 1
     observe(observer, f"y[{size - 1}] = 1;", y=lk.out(size))
     assert observer.launches[0].unchecked == "races were not sought from element 8388608 of y on"
+
+
+def test_cub_and_cooperative_groups_raise_no_alarm():
+    headers = """#include <cub/block/block_scan.cuh>
+    #include <cooperative_groups.h>
+    #include <cooperative_groups/reduce.h>
+    namespace cg = cooperative_groups;"""
+    body = """using Scan = cub::BlockScan<float, 128>; __shared__ Scan::TempStorage storage;
+    float v = x[t]; Scan(storage).InclusiveSum(v, v);
+    auto tile = cg::tiled_partition<16>(cg::this_thread_block());
+    s[t] = v; tile.sync(); y[t] = cg::reduce(tile, s[t ^ 15], cg::plus<float>());"""
+    assert observe(ptx.Races(), body, block=128, before=headers) == []

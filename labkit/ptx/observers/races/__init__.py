@@ -31,6 +31,8 @@ from labkit.ptx.observers.shadows import install, untouched
 from labkit.ptx.runtime.buffers import address_of
 from labkit.ptx.runtime.resident import Resident
 
+_DENSE_BYTES = 2**26
+
 
 class Races(Observer):
     plan = RacePlan
@@ -57,7 +59,10 @@ class _History:
         self._tables: list[ctypes.Array[Shadow]] = []
 
     def _space(self, count: int, structure: type) -> int:
-        space = untouched(count * ctypes.sizeof(structure), np.uint8)
+        size = count * ctypes.sizeof(structure)
+        # Nearly every cell is used, and NumPy's large pages take a tenth of the time to touch.
+        is_dense = structure is Cell and size <= _DENSE_BYTES
+        space = np.zeros(size, np.uint8) if is_dense else untouched(size, np.uint8)
         self._alive.append(space)
         return address_of(space)
 
@@ -70,7 +75,9 @@ class _History:
             else:
                 count = min(-(-buffer.size // size), MAX_CELLS)
                 cells, crowds = self._space(count, Cell), self._space(count, Crowd)
-                table[number] = cells, crowds, size.bit_length() - 1, count, buffer.host is None
+                table[number] = Shadow(
+                    cells, crowds, size.bit_length() - 1, count, buffer.host is None
+                )
         state = State(ctypes.addressof(self.book), ctypes.addressof(table), block=-1)
         install(resident.worker, FIELD, state, PIECE_HOOK)
         self._tables.append(table)

@@ -20,7 +20,7 @@ def early_reads(body: list[Instruction]) -> dict[Instruction, Instruction]:
         return {}
     blocks, numbering = build_blocks(body), Numbering()
     entering: dict[object, _InFlight] = defaultdict(dict)
-    pending, found = blocks[::-1], {}
+    pending, found = blocks[::-1], dict[Instruction, Instruction]()
     while pending:
         block = pending.pop()
         state = dict(entering[block])

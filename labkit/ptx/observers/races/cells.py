@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from labkit.ptx.llvm.builder import Unit
-from labkit.ptx.llvm.values import I1, I8, I32, I64, LANES, POINTER, VOID, Value
+from labkit.ptx.llvm.values import I1, I8, I32, I64, LANES, POINTER, VOID, Value, integer
 from labkit.ptx.observers.races.layout import (
     FIELD,
     HASHED,
@@ -72,7 +72,7 @@ class _Cells(Order):
     def _distance(self, earlier: Access[Value]) -> Value:
         """ORDERED only if that is plain without a search."""
         apart = earlier.thread.resize(32) ^ self.thread
-        is_past = apart.eq(0) | (earlier.time.resize(32) < self.state["met"])
+        is_past = apart.eq(0) | (earlier.time.resize(32) < self.met)
         is_past &= ~_is(earlier, Role.IN_FLIGHT | Role.DETACHED)
         near = (apart < LANES).select(self.number(Distance.LANES), Distance.WARPS)
         near = is_past.select(Distance.ORDERED, near)
@@ -86,49 +86,101 @@ class _Cells(Order):
             each_region(self.worker, code, lanes, addresses, size) as (span, there, origin),
             code.when(self._shadow(span.number)["cells"].ne(0)),
         ):
-            time = self.now()
+            self._open(span.number)
+            time, region, width = self.now(), span.number, self.width.resize(32)
+            is_plain = ~_has(roles, Role.STRONG) & (span.region["readable"] <= self.extent)
+            is_plain &= data.ne(0) | ~_has(roles, Role.WRITES)
             with code.each_lane(there) as lane:
                 self.thread = first + lane
-                offset = addresses.offset(lane * 8).load(I64) - origin
-                stored = data.offset(lane * size), data.ne(0).select(size, 0)
-                mine = self._access(time, roles, site)
-                self.call(VOID, "visit", mine.bits, roles, span.number, offset, size, *stored)
+                self.mine = mine = self._access(time, roles, site)
+                offset, stored = (
+                    addresses.offset(lane * 8).load(I64) - origin,
+                    data.offset(lane * size),
+                )
+                done = code.variable(I32, 0)
+                with code.when(is_plain), code.loop() as leave_if:
+                    leave_if(done.get() >= size)
+                    self._select_cell(offset + done.get().resize(64) >> self.shift)
+                    leave_if(~self._passes_quickly(stored.offset(done.get())))
+                    done.set(done.get() + width)
+                with code.when(done.get() < size):
+                    start, rest = offset + done.get().resize(64), size - done.get()
+                    values = stored.offset(done.get()), data.ne(0).select(rest, 0)
+                    self.call(VOID, "visit", mine.bits, roles, region, start, rest, *values)
         code.leave()
+
+    def _passes_quickly(self, data: Value) -> Value:
+        """Make the commonest accesses without a call: those that meet no other thread's."""
+        code, cell, writes = self.code, self.cell, _is(self.mine, Role.WRITES)
+        stamp = cell["is_crowded"]
+        passes = code.variable(
+            I1, ~writes & (stamp.eq(self._stamp(False)) | stamp.eq(self._stamp(True)))
+        )
+        with code.when(~passes.get() & (stamp.eq(0))):
+            write, read = self._held(cell, "write"), self._held(cell, "read")
+            passes.set(~self._may_race(write) & ~self._may_race(read))
+            with code.when(passes.get() & ~writes):
+                cell["read"] = self.mine.bits
+            with code.when(passes.get() & writes):
+                cell["write"], cell["value"] = self.mine.bits, self._value(data)
+                cell["read"] = self._stale(read)
+        return passes.get()
+
+    def _stamp(self, for_any_warp: Value | bool) -> Value:
+        """Marks a cell to which more reads at this time, by this warp or by any, add nothing."""
+        warp = self.thread // LANES + 1
+        scope = (
+            for_any_warp.select(0, warp)
+            if isinstance(for_any_warp, Value)
+            else warp * (not for_any_warp)
+        )
+        return self.mine.time.resize(32) * (2 * LANES) + scope
+
+    def _open(self, region: Value) -> None:
+        self.shadow = shadow = self._shadow(region)
+        self.region, self.is_shared, self.shift = region, shadow["is_shared"].ne(0), shadow["shift"]
+        self.width, self.extent = 1 << self.shift, shadow["count"] << self.shift
+        self.cells, self.crowds = shadow["cells"], shadow["crowds"]
+        # Shared memory's cells still hold what earlier blocks did.
+        self.floor = self.is_shared.select(self.state["began"], 1).resize(64)
+
+    def _select_cell(self, index: Value) -> None:
+        self.offset = index << self.shift
+        self.cell, self.crowd = entry(Cell, self.cells, index), entry(Crowd, self.crowds, index)
+
+    def _value(self, data: Value) -> Value:
+        """One cell's bytes."""
+        value = self.code.variable(I32, data.load(I8).resize(32))
+        for size in (2, 4):
+            with self.code.when(self.width.eq(size)):
+                value.set(data.load(integer(8 * size)).resize(32))
+        return value.get()
 
     @contextmanager
     def _each_cell(self, region: Value, offset: Value, size: Value) -> Iterator[Value]:
         """Sets `cell` and `crowd`, and gives the cell's distance from `offset`."""
-        code, shadow = self.code, self._shadow(region)
-        shift = shadow["shift"]
-        first, stop = offset >> shift, (offset + size.resize(64) - 1 >> shift) + 1
-        with code.when(stop > shadow["count"], rarely=True):
-            shadow["overran"] = 1
-        self.region, self.is_shared = region, shadow["is_shared"].ne(0)
-        # Shared memory's cells still hold what earlier blocks did.
-        self.floor = self.is_shared.select(self.state["began"], 1).resize(64)
-        with code.count(stop.min(shadow["count"]), first) as index:
-            self.offset = index << shift
-            self.cell = entry(Cell, shadow["cells"], index)
-            self.crowd = entry(Crowd, shadow["crowds"], index)
-            yield index - first << shift
+        self._open(region)
+        end = offset + size.resize(64)
+        with self.code.when(end > self.extent, rarely=True):
+            self.shadow["overran"] = 1
+        first, stop = offset >> self.shift, end.min(self.extent) + self.width - 1 >> self.shift
+        with self.code.count(stop, first) as index:
+            self._select_cell(index)
+            yield index - first << self.shift
 
     def define_visit(self) -> None:
         """One thread's access. A plain write stores `valid` bytes of `data`, and then zeros."""
         code = self.code
         bits, roles, region, offset, size, data, valid = code.arguments[2:]
         self.mine = mine = Access(bits)
-        width = 1 << self._shadow(region)["shift"]
         with self._each_cell(region, offset, size) as distance:
             writes, is_strong = _is(mine, Role.WRITES), _is(mine, Role.STRONG)
             with code.when(~writes):
                 self._read()
             with code.when(writes & ~is_strong):
                 value = code.variable(I32, 0)
-                with code.when((distance < valid.resize(64)) & width.eq(4)):
-                    value.set(data.offset(distance).load(I32))
-                with code.when((distance < valid.resize(64)) & width.ne(4)):
-                    ends = (data.offset(distance + at).load(I8).resize(32) for at in (0, width - 1))
-                    value.set(next(ends) | next(ends) << 8)
+                with code.when(distance < valid.resize(64)):
+                    value.set(self._value(data.offset(distance)))
                 self._write(value.get())
             with code.when(is_strong):
                 self._signal(roles, distance.eq(0))
@@ -191,6 +243,17 @@ class _Cells(Order):
         with code.when(is_crowded):
             self._judge_updates()
         self._keep(cell, "read", "far_read")
+        with code.when(cell["is_crowded"].ne(0)):
+            far, crowd = Access(self.crowd["far_read"]), self.crowd
+            is_special = _is(
+                Access(far.bits | self.mine.bits),
+                Role.STRONG | Role.IN_FLIGHT | Role.STALE | Role.DETACHED,
+            )
+            is_settled = write.bits.eq(0) | (write.time.resize(32) < self.met)
+            is_settled &= ~self._may_race(write) & self._held(crowd, "update").bits.eq(0)
+            apart = far.thread.resize(32) ^ self.thread
+            with code.when(is_settled & ~is_special & far.time.eq(self.mine.time) & apart.ne(0)):
+                cell["is_crowded"] = self._stamp(apart >= LANES)
 
     def _write(self, value: Value) -> None:
         code, cell, crowd = self.code, self.cell, self.crowd
@@ -208,6 +271,7 @@ class _Cells(Order):
             self._judge(write, self._may_race(write))
             self._retire(cell, "read")
             with code.when(cell["is_crowded"].ne(0)):
+                cell["is_crowded"] = 1
                 self._retire(crowd, "far_read")
                 self._judge(self._held(crowd, "repeat"))
                 self._judge_updates()
@@ -218,9 +282,12 @@ class _Cells(Order):
     def _retire(self, record: Record, field: str) -> None:
         """A read of the old value is kept for one more write, whose repeats may race with it."""
         read = self._held(record, field)
+        self._judge(read, ~_is(read, Role.STALE) & self._may_race(read))
+        record[field] = self._stale(read)
+
+    def _stale(self, read: Access[Value]) -> Value:
         is_live = read.bits.ne(0) & ~_is(read, Role.STALE)
-        self._judge(read, is_live & self._may_race(read))
-        record[field] = is_live.select(read.bits | int(Role.STALE) << Access.ROLE, 0)
+        return is_live.select(read.bits | int(Role.STALE) << Access.ROLE, 0)
 
     def _repeat(self) -> None:
         """Unordered writes of one value leave the same in any order."""
@@ -348,18 +415,18 @@ class _Cells(Order):
                         VOID, "visit", mine.bits, roles, span.number, span.offset, size, *data
                     )
         with code.when(piece.has_landed):
-            time, roles = code.variable(I32, self.now()), code.variable(I32, 0)
+            time, detached = code.variable(I32, self.now()), code.variable(I32, 0)
             with self._watched(piece.barrier, self.number(1)) as span:
                 with self._each_cell(span.number, span.offset, self.number(1)):
                     time.set(self._landing())
-                roles.set(Role.DETACHED)
-            for (address, size), writes in zip(sides, (Role.READS, Role.WRITES), strict=True):
-                landed = self._access(time.get(), roles.get() | int(writes), site)
+                detached.set(Role.DETACHED)
+            for (address, size), role in zip(sides, (Role.READS, Role.WRITES), strict=True):
+                landed = self._access(time.get(), detached.get() | int(role), site)
                 with (
                     self._watched(address, size) as span,
                     self._each_cell(span.number, span.offset, size),
                 ):
-                    self._land(landed, *(("write", "repeat") if writes else ("read", "far_read")))
+                    self._land(landed, *(("write", "repeat") if role else ("read", "far_read")))
 
     def _landing(self) -> Value:
         """The node that whoever waits at the present cell's mbarrier will acquire."""

@@ -14,7 +14,8 @@ from labkit.ptx.isa.meanings import is_conjunction
 from labkit.ptx.llvm.values import I32, Value
 from labkit.ptx.observers.decisions import decisions
 from labkit.ptx.observers.probes import replay
-from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register, Special
+from labkit.ptx.passes.flow import Block, build_blocks, flatten, schedule
+from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register, Special, leaves
 
 _POSITIONS = ("%tid", "%ntid", "%laneid")
 _DEEPEST = 12  # instructions between a thread's position and a guard
@@ -41,7 +42,7 @@ class IdleReaders:
 
     def uses(self, load: Instruction) -> Uses | None:
         """None if any thread may use what it loads."""
-        uses = frozenset().union(*(self._uses.get(r, ()) for r in load.writes()))
+        uses = self._uses.get(load)
         return uses if uses and all(use.conditions for use in uses) else None
 
     def users(self, op: Operation, uses: Uses) -> Value:
@@ -61,23 +62,24 @@ class IdleReaders:
 
     def _spread(
         self, body: list[Instruction], ends: dict[Instruction, frozenset[Register]]
-    ) -> dict[Register, Uses]:
+    ) -> dict[Instruction, Uses]:
         """Backwards from what has an effect. A branch matters as much as what it decides."""
         deciders: dict[Instruction, list[Register]] = defaultdict(list)
         for decision in decisions(body):
             for i in decision.between:
                 deciders[i] += decision.branch.reads()
-        uses: dict[Register, Uses] = defaultdict(frozenset)
+        order, uses = _order_of(body), defaultdict[Instruction, Uses](frozenset)
         pending = [(i, frozenset({_Use(conditions, False)})) for i, conditions in ends.items()]
         while pending:
             i, needed = pending.pop()
             if i.does(Effect.COLLECTIVE):
                 needed = frozenset(use._replace(by_warp=True) for use in needed)
-            for register in (*i.reads(), *deciders[i]):
-                if uses[register] != _ALWAYS and not needed <= uses[register]:
-                    is_always = not all(use.conditions for use in needed)
-                    uses[register] = _ALWAYS if is_always else uses[register] | needed
-                    pending += [(writer, uses[register]) for writer in self._writers[register]]
+            is_always = not all(use.conditions for use in needed)
+            for writer in (w for r in (*i.reads(), *deciders[i]) for w in self._writers[r]):
+                is_new = uses[writer] != _ALWAYS and not needed <= uses[writer]
+                if is_new and order[writer] <= order[i]:
+                    uses[writer] = _ALWAYS if is_always else uses[writer] | needed
+                    pending.append((writer, uses[writer]))
         return uses
 
     def _conditions(self, guard: Operand | None, depth: int = _DEEPEST) -> frozenset[Register]:
@@ -105,8 +107,19 @@ class IdleReaders:
             if not all(parts):
                 return None
             is_copy = i.does(Effect.MOVE) and i.operands[0] == operand
-            formulas.add(parts[0] if is_copy else (i.name, i.writes().index(operand), parts))
+            formulas.add(
+                parts[0] if is_copy else (i.name, [*leaves(i.operands[0])].index(operand), parts)
+            )
         return formulas.pop() if len(formulas) == 1 else None
+
+
+def _order_of(body: list[Instruction]) -> dict[Instruction, int]:
+    """No instruction runs after one with a higher number. Those of a loop share theirs."""
+    order, number = defaultdict[Instruction, int](int), 0
+    for node in schedule(build_blocks(body)):
+        for i in (i for block in flatten([node]) for i in block.instructions):
+            order[i] = number = number + isinstance(node, Block)
+    return order
 
 
 def _has_effect(i: Instruction) -> bool:

@@ -96,7 +96,10 @@ class Node(ctypes.Structure):
 
 
 class Cell(ctypes.Structure):
-    """The history of up to four bytes. Most never need their Crowd, whose page stays untouched."""
+    """The history of up to four bytes. Most never need their Crowd, whose page stays untouched.
+
+    `is_crowded` is 0, 1, or a stamp that says for whom the cell has seen enough reads.
+    """
 
     _fields_ = (*_fields(c_uint64, "write read"), *_fields(c_uint32, "value is_crowded"))
 

@@ -39,6 +39,7 @@ class Order:
         self.thread = code.arguments[1] if thread is None else thread
         self.state = Record(State, self.worker[FIELD])
         self.book = Record(Book, self.state["book"])
+        self.met = self.state["met"]
         self.nodes, self.block = self.book["nodes"], self.worker["block"].resize(32)
 
     @classmethod
@@ -234,7 +235,7 @@ class _Search(Order):
         with code.when(earlier.role(Role.IN_FLIGHT).ne(0)):
             code.leave(0)
         is_plain = self.owners_block.eq(self.block) & ~self.is_detached
-        with code.when(is_plain & (self.owner.eq(self.thread) | (self.time < self.state["met"]))):
+        with code.when(is_plain & (self.owner.eq(self.thread) | (self.time < self.met))):
             code.leave(1)
         root = self.heads(Level.KNOWN, self.thread).load(I32)
         keys = (self.owner, self.owner & -LANES, self.number(_WHOLE_BLOCK))

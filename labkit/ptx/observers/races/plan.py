@@ -28,7 +28,7 @@ from labkit.ptx.observers.races.reach import ANYWHERE, Origins, Reach
 from labkit.ptx.observers.races.roles import is_narrow, roles_in
 from labkit.ptx.passes.branches import names_its_lanes
 from labkit.ptx.passes.link import Routine
-from labkit.ptx.syntax.tree import Address, Immediate, Instruction, Negated, Operand, Register
+from labkit.ptx.syntax.tree import Immediate, Instruction, Negated, Operand, Register
 
 _MBARRIER_BYTES = 8
 
@@ -187,7 +187,8 @@ class RacePlan(Plan):
             self.after[i].append(step("depart"))
 
     def _mbarrier(self, i: Instruction) -> None:
-        if not any(isinstance(operand, Address) for operand in i.operands):
+        # An mbarrier that is used after it was invalidated faults by itself.
+        if i.does(Effect.RESET) and len(i.operands) == 1:
             return
         role = Role.WRITES if i.does(Effect.RESET) else Role.WRITES | Role.STRONG
         if i.does(Effect.WAIT):

@@ -37,7 +37,7 @@ _SHOWN_AS = {F64: np.float64, F16: np.float16}
 class Root(NamedTuple):
     """An event that an element of an output is owed to."""
 
-    index: int
+    event: int  # its index
     is_nan: bool
     astray: str  # the element, if an overflow left it finite and wrong
 
@@ -94,7 +94,7 @@ class Log:
         """Each event to show: its index, its row, the row that it led to, and a wrong element."""
         kinds, parents, sites = (self.records[name] for name in ("kind", "parents", "site"))
         pending: list[tuple[int, int, Finding | None, str]]
-        pending = [(r.index, Kind.RESTORED * r.is_nan, None, r.astray) for r in roots]
+        pending = [(r.event, Kind.RESTORED * r.is_nan, None, r.astray) for r in roots]
         seen = set()
         while pending:
             index, after, effect, astray = pending.pop()

@@ -80,7 +80,7 @@ class FloatRegisters:
             reads, writes = i.reads(), i.writes()
             if i.does(Effect.MOVE) and i.types == ["b64"] and isinstance(i.operands[0], Group):
                 if self.types.get(i.operands[1]) == "f64":
-                    words.update({i.operands[0].items[-1]}.intersection(writes))
+                    words.update(r for r in writes if r == i.operands[0].items[-1])
             elif i.does(Effect.MOVE) or formula(i)[0] == Formula.MAGNITUDE:
                 words.update(r for r in writes if r.bits == 32 and not words.isdisjoint(reads))
         return words

@@ -1,5 +1,6 @@
 """Put a check after each floating-point operation of a kernel, and follow what branches decide."""
 
+import ctypes
 import math
 import struct
 from collections import defaultdict
@@ -66,7 +67,7 @@ class CausePlan(Flow):
         self.floats = FloatRegisters(self.body)
         self._deciders: dict[Instruction, list[int]] = defaultdict(list)
         self._on_arrival: dict[Instruction, list[tuple[int, int, int]]] = defaultdict(list)
-        self._predicates: dict[Instruction | Register, list[Register]] = defaultdict(list)
+        self._predicates: dict[object, list[Register]] = defaultdict(list)
         self._follow_branches()
         self.follow_all()
 
@@ -75,7 +76,7 @@ class CausePlan(Flow):
         CauseEngine.define(unit)
 
     @cached_property
-    def checks(self) -> object:
+    def checks(self) -> "ctypes.Array[Check]":
         return (Check * len(self._checks))(*self._checks)
 
     def _may_have_cause(self, i: Instruction) -> bool:
@@ -165,7 +166,7 @@ class CausePlan(Flow):
         if operands.product.d.type not in _MATRIX_FORMATS:
             return super().multiply(i, operands)
         a, b, c, d = (Number(_MATRIX_FORMATS[operands.layout(role).type]) for role in "abcd")
-        terms, site, flow = self.terms(i, operands), len(self.sites), {}
+        terms, site, flow = self.terms(i, operands), len(self.sites), dict[Byte, list[int]]()
         for element, slots in terms:
             answer, tables = self.spare(), map(self.table, (element.row, element.column))
             codings = tuple(map(_coding, (a, b, c), slots))

@@ -44,8 +44,8 @@ class CauseEngine(Engine):
     @classmethod
     def define(cls, unit: Unit) -> None:
         super().define(unit)
-        _Blame(cls.function(unit, "blame", I32, I32, POINTER, I32, I32)).define()
-        _Product(cls.function(unit, "product", I32, I32, I32, I32, I32, POINTER)).define()
+        _Blame(cls.function(unit, "blame", I32, I32, POINTER, I32, I32)).emit()
+        _Product(cls.function(unit, "product", I32, I32, I32, I32, I32, POINTER)).emit()
 
     @property
     def book(self) -> Record:
@@ -71,7 +71,7 @@ class _Product(CauseEngine):
     then for each site the result and c.
     """
 
-    def define(self) -> None:
+    def emit(self) -> None:
         code = self.code
         site, count, table, of_a, of_b, words = code.arguments[4:]
         check = entry(Check, self.book["checks"], site)
@@ -226,7 +226,7 @@ class _Blame(CauseEngine):
         self.check = entry(Check, self.book["checks"], self.site)
         self.result = Record(Coding, self.check.address("result"))
 
-    def define(self) -> None:
+    def emit(self) -> None:
         code, check = self.code, self.check
         codings = [_coding(check, self.site.like(i)) for i in range(OPERANDS)]
         marked = [self.slot(c["slot"]).load(I64.vector()).ne(0).ballot() for c in codings]
