@@ -1,4 +1,6 @@
-"""Cases for attention. Triton compiles anew for each head size, so most cases share one."""
+"""Cases for attention. Triton compiles anew for each head size, and for each length that is 1,
+so most cases share theirs.
+"""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +32,7 @@ class _Source:
         return self.op.settings["scale"] or HEAD_SIZE**-0.5
 
     def normal(
-        self, lengths: tuple[int, int], heads: tuple[int, ...] = (1, 1, 1), size: int = HEAD_SIZE
+        self, lengths: tuple[int, int], heads: tuple[int, ...] = (1, 2, 1), size: int = HEAD_SIZE
     ) -> list[np.ndarray]:
         """`heads` is the batch, the heads of queries, and those of keys if they may be fewer."""
         batch, ours, theirs = heads
@@ -59,19 +61,18 @@ class _Source:
         return Drawn(family, (*dy, *arrays), optional)
 
     def shapes(self, brief: bool) -> Iterator[Drawn]:
-        yield self.case("ordinary", self.normal(_RAGGED, (2, 6, 2)))
+        yield self.case("ordinary", self.normal(_RAGGED, (1 + brief, 6, 2)))
         if brief:
             return
         yield self.case("ordinary", self.normal((128, 128), (2, 4, 2)))
         for lengths in (*_LENGTHS, _WHOLE, *_LONG):
-            heads = (1, 2, 1) if max(lengths) < 256 else (1, 1, 1)
-            yield self.case("ordinary", self.normal(lengths, heads))
+            yield self.case("ordinary", self.normal(lengths))
             # A key past the end reads as zeros, and so outscores these; a lost last key tops them.
             yield self.case("negative scores", self.scoring(lengths, np.array(-12.0)))
             last = np.arange(lengths[1]) == lengths[1] - 1
             yield self.case("a peak last", self.scoring(lengths, 8.0 * last))
         for size in _OTHER_HEAD_SIZES:
-            arrays = self.normal((128, 128), (1, 2, 1), size)
+            arrays = self.normal((128, 128), size=size)
             yield self.case("ordinary", arrays, optional=f"head size {size}")
 
     def layouts(self, lengths: tuple[int, int]) -> Iterator[Drawn]:
@@ -144,14 +145,15 @@ class _Source:
         """The score less its own maximum must be 0, however large it is and however it is fused."""
         sizes = np.minimum(133120, 0.9 * self.form.max) * np.linspace(1, 0.5, 8)
         for lengths in (1, 1), (128, 128):
-            x = np.ones((4, 2, lengths[0], HEAD_SIZE)) * sizes.reshape(4, 2, 1, 1)
+            x = np.ones((1, 8, lengths[0], HEAD_SIZE)) * sizes[:, None, None]
             yield self.case("huge equal scores", (x, x, x))
 
     def masks(self, lengths: tuple[int, int]) -> Iterator[Drawn]:
         queries, keys = np.ogrid[: lengths[0], : lengths[1]]
         arrays = q, k, v = self.normal(lengths)
-        scattered = (self.rng.random((2, 2, *lengths)) < 0.6) | (keys == 0)
-        yield self.case("a scattered mask", self.normal(lengths, (2, 2, 1)), scattered)
+        batch = 1 if lengths == _RAGGED else 2
+        scattered = (self.rng.random((batch, 2, *lengths)) < 0.6) | (keys == 0)
+        yield self.case("a scattered mask", self.normal(lengths, (batch, 2, 1)), scattered)
         used = keys < lengths[1] // 2 + 1
         yield self.case("padding at the end", arrays, used)
         yield self.case("masked leading tiles", arrays, keys >= lengths[1] - 3)

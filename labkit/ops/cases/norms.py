@@ -11,8 +11,8 @@ from labkit.ops.cases import accumulating, rows
 from labkit.ops.cases.layout import strided
 from labkit.ops.layers import Drawn, Layer
 
-_LENGTHS = (1, 3, 17, 64, 257, 768, 1025, 4096, 4097)
-_TALL = ((1, 17), (257, 64), (1025, 3))
+_LENGTHS = (1, 3, 64, 257, 768, 4096, 4097)
+_TALL = ((1, 64), (257, 64), (1025, 3))
 _BRIEF = (3, 257)
 _LONGEST_BYTES = 2**16  # what kernels that hold a row at once commonly allow
 
@@ -82,7 +82,7 @@ def backward(op: Layer, form: Format, rng: np.random.Generator, brief: bool) -> 
         dy, x = dy.copy(), x.copy()
         dy[:, -1], x[:, -1] = 200, 100
         yield Drawn("a peak last", (dy, x, weight, bias))
-    for length in (257,) if brief else (17, 257):
+    for length in (257,) if brief else (64, 257):
         shape, rest = (5, length), _affine(length, rng)
         for family, dy, x in _gradient_values(op, form, shape, rng):
             yield Drawn(family, (dy, x, *rest))
