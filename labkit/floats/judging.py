@@ -1,7 +1,7 @@
 """Hold a result against the right answer, element by element."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,11 @@ class Answer:
     any_zero: Any = False  # where a zero may have either sign
     undefined: Any = False  # where any result is accepted
     bias: Any = 0.0  # a further error that is allowed in one direction only, with its sign
+
+    def or_not_finite(self, where: Any) -> "Answer":
+        """Where a step may overflow, or infinities meet, the order decides what comes of it."""
+        ends = ((where, end) for end in (np.inf, -np.inf, np.nan))
+        return replace(self, also=(*self.also, *ends))
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Answer":
         """The same answer with its elements rearranged by `change`."""

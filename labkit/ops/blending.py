@@ -32,9 +32,8 @@ def blend(form: Format, new: Answer, ulps: float, old: Any, alpha: float, beta: 
         also.append((True, kept))
     terms = np.abs([new.value, scaled, kept])
     overflowed = (np.isfinite(terms) & (terms > form.max)).any(axis=0)
-    return Answer(
-        scaled + kept, slack, tuple(also), True, new.undefined | overflowed, alpha * new.bias
-    )
+    answer = Answer(scaled + kept, slack, tuple(also), True, new.undefined, alpha * new.bias)
+    return answer.or_not_finite(overflowed)
 
 
 def old_outputs(

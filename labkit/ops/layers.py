@@ -14,8 +14,6 @@ from labkit.ops.functions import UserFunction
 from labkit.ops.op import Args, Case, Op, as_array
 from labkit.ops.signature import Argument
 
-NOT_FINITE = (np.inf, -np.inf, np.nan)
-
 # A parameter that defaults to None stands for an array only under a name such as these.
 _ARRAY_WORDS = {"w", "weight", "gamma", "b", "bias", "beta", "mask"}
 _KEYWORD_WORDS = {"axis", "dim", "eps", "epsilon", "causal", "scale"}
@@ -46,9 +44,8 @@ def array_parameters(function: Any, op: Op) -> list[tuple[str, bool]] | None:
 
 
 def or_not_finite(answer: Answer, where: Any = False) -> Answer:
-    """Where an infinity meets others on the way, the order decides what comes of it."""
-    where = where | ~np.isfinite(answer.value)
-    return replace(answer, also=(*answer.also, *((where, end) for end in NOT_FINITE)))
+    """In a layer, one value that is not finite stands for any other."""
+    return answer.or_not_finite(where | ~np.isfinite(answer.value))
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ class Flash:
     """A kernel's steps, a tile of keys at a time. `has(step)` chooses a design, or a fault."""
 
     def __init__(self, dtype, *steps, tile=64):
+        self.lowest = -5e4 if dtype == "float16" else -1e9
         self.dtype, self.has, self.tile = dtype, steps.__contains__, tile
         self.working = floats.format_of(dtype).accumulator.dtype
 
@@ -50,14 +51,14 @@ class Flash:
             mask = mask[:, :1] if self.has("one mask for all heads") else mask
             visible &= mask if mask.dtype == bool else mask != -np.inf
             s = s if mask.dtype == bool else s + mask.astype(self.working) * LOG2E
-        return np.where(visible, s, -5e4 if self.has("a finite mask") else -np.inf), visible
+        return np.where(visible, s, self.lowest if self.has("a finite mask") else -np.inf), visible
 
     def scale(self, q, scale):
         return scale or (64 if self.has("one scale") else q.shape[-1]) ** -0.5
 
     def online(self, s, v):
         shape = (*s.shape[:-1], 1)
-        top = np.full(shape, -5e4 if self.has("a finite start") else -np.inf, self.working)
+        top = np.full(shape, self.lowest if self.has("a finite start") else -np.inf, self.working)
         top = np.zeros_like(top) if self.has("starts at zero") else top
         total, y = np.zeros_like(top), np.zeros((*shape[:-1], v.shape[-1]), self.working)
         for start in range(0, s.shape[-1], self.tile):

@@ -1,4 +1,4 @@
-"""Rows that show a sum kept in a half type, and operands that fit where their sum does not."""
+"""Rows that show a sum kept in a half type."""
 
 import math
 from collections.abc import Iterator
@@ -52,17 +52,3 @@ def gradients(
     family, cancelling = next(absorbing(form, length, rng))
     dy = floats.round_to([cancelling, *(2**14 * row for row in lopsided(form, length))], form.dtype)
     return [family, *["small gradients after large ones"] * (len(dy) - 1)], (dy, np.zeros_like(dy))
-
-
-def overflowing_together(
-    form: Format, rng: np.random.Generator, count: int
-) -> Iterator[tuple[str, tuple[np.ndarray, ...]]]:
-    """`count` matrices whose values fit the format, while their sums or differences do not."""
-    for length in (1, 8, 257, 1024):
-        shape = (count, 4, length)
-        sizes = form.max * rng.uniform(0.1, 0.3, shape)
-        sizes[0] = form.max * rng.uniform(0.91, 0.99, shape[1:])
-        sizes[1:, 1] *= -1
-        sizes[:, 2] *= rng.choice([-1, 1], length)
-        sizes[:, 3, :-1] = rng.standard_normal((count, length - 1))
-        yield "operands whose sum overflows", tuple(floats.round_to(sizes, form.dtype))

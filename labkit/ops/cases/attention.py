@@ -97,11 +97,17 @@ class _Source:
         yield self.case("NaN in a key", (q, _spoiled(k, min(lengths) // 2, np.nan), v))
         yield self.case("NaN in a value", (q, k, _spoiled(v, min(lengths) // 2, np.nan)))
 
-    def extreme(self, lengths: tuple[int, int]) -> Iterator[Drawn]:
-        # Below the finite numbers that stand in for -inf, and past what float16 holds.
+    def _huge_scores(self, lengths: tuple[int, int], used: Any = None) -> Iterator[Drawn]:
+        """Below the finite numbers that stand in for -inf, and past what float16 holds."""
+        reach = min(self.form.max, 1e30) ** 2 / 4 * abs(self.scale)
         for level in (-1e5, 1e5, -2e9):
-            reach = min(self.form.max, 1e30) ** 2 / 4 * abs(self.scale)
-            yield self.case("huge scores", self.scoring(lengths, np.clip(level, -reach, reach)))
+            q, k, v = self.scoring(lengths, np.clip(level, -reach, reach))
+            # However the weights come out, no mean of these values is zero, or a hidden value.
+            v = v + (16 if used is None else np.where(used.T, 16, -16))
+            yield self.case("huge scores", (q, k, v), used)
+
+    def extreme(self, lengths: tuple[int, int]) -> Iterator[Drawn]:
+        yield from self._huge_scores(lengths)
         q, k, v = self.normal(lengths)
         yield self.case("huge scores", (200 * q, 200 * k, v))
         yield self.case("scores with a large offset", self.scoring(lengths, np.array(1000.0)))
@@ -166,7 +172,7 @@ class _Source:
             )
             yield self.case("masked by the lowest value", arrays, np.where(used, 0, -self.form.max))
         if not self.op.takes("dy"):
-            yield self.case("huge scores, masked", self.scoring(lengths, np.array(-1e5)), used)
+            yield from self._huge_scores(lengths, used)
             yield self.case("NaN in unused slots", (q, k, np.where(used.T, v, np.nan)), used)
 
 

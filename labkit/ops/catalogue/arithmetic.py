@@ -35,8 +35,12 @@ def _tied_zeros(form: Format, value: Any, x: Any, y: Any) -> Answer:
 
 def _clip_leeway(form: Format, value: Any, x: Any, min: Any = None, max: Any = None) -> Answer:
     """Bounds that are NaN or crossed mean different things to different libraries."""
-    ordered = np.less_equal(-np.inf if min is None else min, np.inf if max is None else max)
-    return Answer(value, any_zero=True, undefined=~ordered & ~np.isnan(x))
+    low, high = -np.inf if min is None else min, np.inf if max is None else max
+    disputed = ~np.less_equal(low, high) & ~np.isnan(x)
+    dropping_nan = np.fmin(np.fmax(x, low), high)
+    also = tuple((disputed, choice) for choice in (low, high, dropping_nan))
+    unbounded = (np.isnan(low) | np.isnan(high)) & ~np.isnan(x)
+    return Answer(value, also=(*also, (unbounded, x)), any_zero=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +107,7 @@ def _products_leeway(form: Format, value: Any, a: Any, b: Any, c: Any, d: Any) -
     slack = np.where(value == 0, 0, 2 * form.unit_roundoff * size + form.smallest_subnormal)
     finite = np.isfinite([a * b, c * d])
     overflowed = (finite & (np.abs([a * b, c * d]) > form.max)).any(axis=0)
-    return Answer(value, slack, any_zero=True, undefined=overflowed & ~np.isnan(size))
+    return Answer(value, slack, any_zero=True).or_not_finite(overflowed & ~np.isnan(size))
 
 
 def _copysign_leeway(form: Format, value: Any, x: Any, y: Any) -> Answer:

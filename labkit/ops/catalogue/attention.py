@@ -162,6 +162,10 @@ class Weights:
         tilted = _roughly(p * (self.scores - _row_sums(p * self.scores)), offsets)
         scatter += (2 * precision.stored + precision.rate(q.shape[-1])) * np.abs(tilted)
         slack = np.minimum(np.sqrt(_row_sums(moved) * spread(moved)), scatter)
+        used = self.visible.any(axis=-2)[..., None]
+        lowest, highest = (sign * np.where(used, sign * v, -np.inf).max(-2) for sign in (-1, 1))
+        farthest = np.maximum(highest[..., None, :] - value, value - lowest[..., None, :])
+        slack = np.minimum(slack, np.maximum(farthest, 0))
         slack += precision.of_product(p, 0, v, self.alike)
         # The divisor may be the sum of the rounded weights, or of the others.
         return value, slack + (precision.stored + precision.rate(p.shape[-1])) * np.abs(value)

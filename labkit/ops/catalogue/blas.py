@@ -37,9 +37,8 @@ def _in_tf32(form: Format, a: np.ndarray, b: np.ndarray, scaled: bool) -> Answer
     # The largest values round to infinity, and the smallest to a zero that infinity turns to NaN.
     rows, columns = ((x > 0.999 * form.max) | ((x > 0) & (x < step)) for x in (left, right))
     extreme = rows.any(axis=-1, keepdims=True) | columns.any(axis=-2, keepdims=True)
-    also = (*product.also, *((extreme, end) for end in (np.inf, -np.inf, np.nan)))
     bias = -a.shape[-1] * form.unit_roundoff * product.value
-    return replace(product, slack=slack, also=also, bias=bias)
+    return replace(product, slack=slack, bias=bias).or_not_finite(extreme)
 
 
 def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -94,7 +93,7 @@ class _Product(Op):
             slack = product.slack + lost * form.smallest_subnormal / (abs(alpha) or 1)
             slack = slack + inexact * rounding_of_factors(form.unit_roundoff, a, b)
             largest = np.maximum(left @ right, max(left.max(initial=0), right.max(initial=0)))
-            product = replace(product, slack=slack, undefined=abs(alpha) * largest > form.max)
+            product = replace(product, slack=slack).or_not_finite(abs(alpha) * largest > form.max)
         product = product.map(lambda x: x.reshape(shape))
         if not self.blends:
             return product

@@ -78,8 +78,8 @@ def _smooth(name: str, slope: Callable[..., Any], error: Callable[..., Any]) -> 
         if name == "softplus":
             also.append((settings["beta"] * x > settings["threshold"], dy))
         # The factors may be multiplied in any order, so a huge dy may overflow on the way.
-        undefined = (np.abs(dy) > np.sqrt(form.max)) & ~np.isnan(x)
-        return Answer(value, slack, tuple(also), True, undefined)
+        huge = np.abs(dy) > np.minimum(np.sqrt(form.accumulator.max), form.max / reach)
+        return Answer(value, slack, tuple(also), True).or_not_finite(huge)
 
     return _backward(name, formula, leeway=leeway, max_ulp=FORMULA_ULPS)
 

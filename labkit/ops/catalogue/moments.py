@@ -12,7 +12,6 @@ import numpy as np
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Format, Kind
 from labkit.ops.conventions import Convention, of_kind
-from labkit.ops.layers import NOT_FINITE
 from labkit.ops.rowwise import Rowwise
 from labkit.ops.spelling import numpy_and_cupy, over_any_axes, torch_reduction
 from labkit.ops.summation import accurate, adds_exactly, finite_part, inexact_loss, mean_loss
@@ -74,12 +73,13 @@ def _var(form: Format, x: np.ndarray, correction: float) -> Answer:
     answer = Answer(
         moments.variance * scale,
         moments.variance_error * scale,
-        ((only_infinite, np.inf), *((moments.overflows, end) for end in NOT_FINITE)),
+        ((only_infinite, np.inf),),
         any_zero=True,
-        undefined=count <= correction,
         bias=moments.excess * scale,
     )
-    return answer.map(lambda column: column[:, 0])
+    return answer.or_not_finite(moments.overflows | (count <= correction)).map(
+        lambda column: column[:, 0]
+    )
 
 
 def _std(form: Format, x: np.ndarray, correction: float) -> Answer:

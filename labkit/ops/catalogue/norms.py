@@ -88,11 +88,8 @@ def _scaled(form: Format, rows: Normalised, weight: Any = None, bias: Any = None
     if bias is not None:
         slack = slack + stored * np.abs(value) + 2 * roundoff * np.abs(bias)
         value, collapsed = value + bias, bias
-    also = (
-        (rows.overflows & ~np.isnan(value), collapsed),
-        (rows.overflows, np.nan),
-    )
-    return Answer(value, slack, also, any_zero=True, undefined=rows.vanishes, bias=towards)
+    also = ((rows.overflows & ~np.isnan(value), collapsed),)
+    return Answer(value, slack, also, True, rows.vanishes, towards).or_not_finite(rows.overflows)
 
 
 def _forward(

@@ -136,19 +136,19 @@ def _logcumsumexp(form: Format, x: np.ndarray) -> Answer:
 def _backward_answer(form: Format, value: Any, slack: Any, factor: Any, dy: Any, x: Any) -> Answer:
     """`factor` multiplies each probability, which may have underflowed.
 
-    Rows that are masked or hold an infinity have no agreed gradient.
+    A row that is masked or holds +inf may give its limit, or NaN.
     """
-    undefined = np.isinf(x.max(axis=-1, keepdims=True)) | np.isinf(dy).any(axis=-1, keepdims=True)
+    infinite = np.isinf(x.max(axis=-1, keepdims=True)) | np.isinf(dy).any(axis=-1, keepdims=True)
     size = np.abs(finite_part(dy)).sum(axis=-1, keepdims=True)
     overflows = (size > form.accumulator.max) | (factor > form.max)
     underflow = (factor + 2) * form.smallest_subnormal + size * form.accumulator.smallest_normal
-    return Answer(value, slack + underflow, any_zero=True, undefined=undefined | overflows)
+    return Answer(value, slack + underflow, any_zero=True).or_not_finite(infinite | overflows)
 
 
 def _softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
     """Libraries work from the forward output, which was rounded to the dtype."""
     rows = Shifted.of(form, x)
-    y = rows.unless_infinite(rows.weights / (1 + rows.rest))
+    y = np.where(rows.masked, 0, rows.weights / (1 + rows.rest))
     error = rows.relative_error(form) + 4 * form.unit_roundoff
     own = error - rows.sum_error  # what the outputs do not have in common
     inner = (dy * y).sum(axis=-1, keepdims=True)
@@ -160,7 +160,7 @@ def _softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
 
 def _log_softmax_backward(form: Format, dy: np.ndarray, x: np.ndarray) -> Answer:
     rows = Shifted.of(form, x)
-    y = rows.unless_infinite(rows.weights / (1 + rows.rest))
+    y = np.where(rows.masked, 0, rows.weights / (1 + rows.rest))
     stored = 4 * form.unit_roundoff * (1 + np.fmin(np.log1p(rows.rest) - rows.gaps, VANISHED))
     total, summing = dy.sum(axis=-1, keepdims=True), loss(form, finite_part(dy))[:, None]
     slack = y * (summing + np.abs(total) * np.expm1(rows.relative_error(form) + stored))
