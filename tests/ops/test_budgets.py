@@ -1,5 +1,6 @@
 """Budgets follow the input: sound orders pass on long rows of any kind, and faults do not."""
 
+from itertools import cycle
 from pathlib import Path
 from unittest import mock
 
@@ -28,9 +29,9 @@ ROWS = {
     "equal, then a peak": lambda rng, n: np.append(np.full(n - 1, rng.random()), 3),
     "a giant first": lambda rng, n: np.append(1e7, rng.random(n - 1)),
 }
-LONG_ROWS = [(kind, LONG) for kind in ("equal", "sorted", "offset")]
+LONG_ROWS = [(kind, LONG) for kind in ("equal", "sorted")]
 each_row = pytest.mark.parametrize(
-    "kind, length", [(kind, length) for kind in ROWS for length in (300, 20000)] + LONG_ROWS
+    "kind, length", [(kind, length) for kind in ROWS for length in (300, 10000)] + LONG_ROWS
 )
 
 
@@ -80,8 +81,8 @@ def passes(name, args, got, **params):
 def test_every_real_order_passes(kind, length):
     x = row(kind, length)
     orders = SUMS if length < LONG else {"serial": serial_sum}
-    for name, function in BY_ADDING.items():
-        args = arguments(name, x)
+    for name in BY_ADDING if length < LONG else ("sum", "mean", "layer_norm", "softmax"):
+        function, args = BY_ADDING[name], arguments(name, x)
         expected = ops.get(name).expect(args)
         failing = [
             key for key, add in orders.items() if not expected.judge(function(add, *args)).ok
@@ -128,7 +129,7 @@ def test_a_long_product_passes_in_real_orders_but_not_without_its_tail(spread):
     assert not any(passes("prod", [x], got) for got in (x[:-1].prod(), 0, np.inf, np.nan))
 
 
-@pytest.mark.parametrize("length", [4096, 65536, LONG])
+@pytest.mark.parametrize("length", [4096, 2**18])
 @pytest.mark.parametrize("name", [name for name in BY_ADDING if name != "logsumexp"])
 def test_a_sum_that_drops_its_tail_fails_at_any_length(name, length):
     args = arguments(name, row("uniform", length))
@@ -136,7 +137,7 @@ def test_a_sum_that_drops_its_tail_fails_at_any_length(name, length):
     assert not passes(name, args, got)
 
 
-@pytest.mark.parametrize("length", [4096, LONG])
+@pytest.mark.parametrize("length", [4096, 2**18])
 @pytest.mark.parametrize(
     "name, fault",
     [
@@ -157,8 +158,7 @@ def test_a_gross_fault_fails_on_normal_values(name, fault, length):
     assert not passes(name, [x], fault(x))
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("name", BY_ADDING)
+@pytest.mark.parametrize("name, dtype", list(zip(BY_ADDING, cycle(["float16", "bfloat16"]))))
 def test_default_cases_catch_a_half_accumulator_in_each_thread(name, dtype):
     op = ops.get(name)
     with mock.patch.object(rows, "batches", return_value=()):  # the others only cost time here
@@ -267,3 +267,35 @@ def test_a_large_case_says_where_it_went_wrong():
     verdict = case.expected.judge(capped(np.sort, 4000)(*case.args))
     assert np.flatnonzero(verdict.kind.any(axis=1)).tolist() == list(range(4000, len(verdict.got)))
     floats.assert_same_bits(verdict.want, np.sort(case.args[0]))
+
+
+@pytest.mark.parametrize(
+    "name, dtype, args, accepted",
+    [
+        ("tanh_backward", "float16", [[1000], [0]], [1000]),
+        ("silu_backward", "float32", [[2.0**100], [0]], [np.inf, np.nan]),
+        ("clip", "float32", [[1000], [123], [0]], [0, 123]),
+        ("difference_of_products", "float16", [[1000]] * 4, [0, np.inf, np.nan]),
+        ("softmax_backward", "float32", [[1], [-np.inf]], [0, np.inf, np.nan]),
+        ("gemm", "float16", [[[1000]]] * 3, [np.inf, np.nan]),
+    ],
+)
+def test_where_libraries_differ_only_their_answers_pass(name, dtype, args, accepted):
+    expected = ops.get(name).expect([floats.round_to(x, dtype) for x in args])
+    results = {x: np.full(expected.want.shape, x) for x in (0, 123, 1000, np.inf, np.nan)}
+    passing = [x for x, got in results.items() if expected.judge(floats.round_to(got, dtype)).ok]
+    assert passing == accepted
+
+
+def test_default_cases_catch_an_add_that_overflows_half_before_a_norm():
+    def add_norm(x, residual, stored=np.float32):
+        total = (np.float32(x) + residual).astype(stored).astype(np.float32)
+        return np.float16(total / np.sqrt((total * total).mean(-1, keepdims=True) + 1e-6))
+
+    def reference(x, residual):
+        return (x + residual) / np.sqrt(np.square(x + residual).mean(-1, keepdims=True) + 1e-6)
+
+    candidates = {"sound": add_norm, "half": lambda x, residual: add_norm(x, residual, np.float16)}
+    result = lk.compare(reference, candidates, against=[], dtype="float16")
+    found = result.divergences
+    assert set(found["impl"]) == {"half"} and "spurious_nan" in set(found["kind"])

@@ -46,11 +46,14 @@ def test_misuse_is_refused_with_its_cause(name, params, args, message):
 
 
 @pytest.mark.parametrize("name", ops.names())
-def test_every_op_accepts_its_own_answer_and_is_spelled_right(name):
+def test_every_op_rejects_a_wrong_answer_and_is_spelled_right(name):
     op, dtype = ops.get(name), np.dtype(np.float32)
-    cases = list(op.cases(dtype, brief=True))
-    assert all(one.judge(one.want).ok for case in cases for one in case.outputs.values())
+    cases = op.cases(dtype, brief=True)
     ordinary = next(case for case in cases if case.family == "ordinary")
+    for expected in ordinary.outputs.values():
+        want = expected.want
+        wrong = want * np.float32(1.01) + np.float32(0.01) if want.dtype == dtype else ~want
+        assert not expected.judge(wrong).ok
     for library in map(vendors.get, op.libraries):
         if library.on_gpu:
             assert callable(op.vendor("cupy", pytest.importorskip("cupy")))

@@ -10,7 +10,7 @@ import numpy as np
 
 from labkit import floats
 from labkit.errors import ArgumentError
-from labkit.floats import Answer, Format
+from labkit.floats import Answer, Expected, Format
 from labkit.ops import large
 from labkit.ops.blending import BLEND_DEFAULTS, Blended, blend, old_outputs
 from labkit.ops.cases import matrices
@@ -101,6 +101,10 @@ class _Product(Op):
             carried = (a.shape[-1] + 4) * form.accumulator.unit_roundoff * np.abs(beta * old[0])
             product = replace(product, slack=product.slack + carried / (abs(alpha) or 1))
         return blend(form, product, self.max_ulp, old[0], alpha, beta)
+
+    def _expect(self, args: Args) -> Expected:
+        """A tensor core's float32 accumulator is often stored as it is."""
+        return replace(super()._expect(args), may_be_float32=not self.blends)
 
     def _cases(self, form: Format, rng: np.random.Generator, brief: bool) -> Iterator[Case]:
         for family, a, b in matrices.operands(form, rng, brief):
