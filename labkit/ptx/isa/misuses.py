@@ -48,3 +48,7 @@ class Misuse(IntEnum):
         "starts an asynchronous copy, and its block has more in flight than shared memory has "
         "words. Wait for the earlier ones.",
     )
+    PART_OF_A_WARPGROUP = (
+        7,
+        "runs wgmma in a warpgroup that has fewer than its 128 threads. Launch a larger block.",
+    )

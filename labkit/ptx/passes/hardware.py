@@ -7,7 +7,16 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.matrices import product_of
 from labkit.ptx.isa.tensor_cores import is_recorded
 from labkit.ptx.limits import NAMED_BARRIERS, WARPGROUP
-from labkit.ptx.syntax.tree import Immediate, Instruction, Register, Special, Symbol, Variable
+from labkit.ptx.syntax.tree import (
+    Immediate,
+    Instruction,
+    Negated,
+    Register,
+    Special,
+    Symbol,
+    Variable,
+    label,
+)
 
 # Where cooperative groups keep the state of tiles of several warps.
 RESERVED = Variable("the shared memory that CUDA reserves", "shared", "b8", 288, 16)
@@ -57,16 +66,20 @@ def _holding_warpgroups_together(body: list[Instruction]) -> Iterator[Instructio
 
     Kernels rely on that when a single thread tells an mbarrier that a stage is free.
     """
-    for i in body:
-        if Effect.COLLECTIVE | Effect.WAIT in i.effects and not i.guard:
-            yield i.derive("mov.u32", _THREAD, Special("%tid.z"))
-            for axis in "yx":
-                yield i.derive("mov.u32", _SIDE, Special(f"%ntid.{axis}"))
-                yield i.derive("mov.u32", _INDEX, Special(f"%tid.{axis}"))
-                yield i.derive("mad.lo.u32", _THREAD, _THREAD, _SIDE, _INDEX)
-            yield i.derive("div.u32", _INDEX, _THREAD, Immediate(WARPGROUP))
-            yield i.derive("add.u32", _INDEX, _INDEX, Immediate(NAMED_BARRIERS))
-            yield i
-            yield i.derive("bar.sync.warpgroup", _INDEX, Immediate(WARPGROUP))
-        else:
-            yield i
+    for index, i in enumerate(body):
+        yield i
+        if Effect.COLLECTIVE | Effect.WAIT not in i.effects:
+            continue
+        at, after = replace(i, guard=None), f"warpgroup#{index}"
+        if i.guard:
+            opposite = i.guard.predicate if isinstance(i.guard, Negated) else Negated(i.guard)
+            yield replace(at.derive("bra", Symbol(after)), guard=opposite)
+        yield at.derive("mov.u32", _THREAD, Special("%tid.z"))
+        for axis in "yx":
+            yield at.derive("mov.u32", _SIDE, Special(f"%ntid.{axis}"))
+            yield at.derive("mov.u32", _INDEX, Special(f"%tid.{axis}"))
+            yield at.derive("mad.lo.u32", _THREAD, _THREAD, _SIDE, _INDEX)
+        yield at.derive("div.u32", _INDEX, _THREAD, Immediate(WARPGROUP))
+        yield at.derive("add.u32", _INDEX, _INDEX, Immediate(NAMED_BARRIERS))
+        yield at.derive("bar.sync.warpgroup", _INDEX, Immediate(WARPGROUP))
+        yield label(after)

@@ -114,7 +114,7 @@ def test_a_bulk_store_lands_even_if_nothing_waits(name, blocks):
         (BULK.replace("&full, 512", "&full, 528") + "wait(&full, 0);", "deadlock"),
         ("init(&full, 1); fetch(s, (const Map*)x, 0, 0, &full);", "tensor map that is unset"),
         ("for (int i = 0; i < 5000; i++) fetch(s, x);", "in flight"),
-        ("float sum[4] = {}; start_product(sum, s + 96);", "out of bounds.* of __shared__ s"),
+        ("float sum[4] = {}; start_product(sum, s);", "fewer than its 128 threads"),
         ("float sum[4] = {}; if (t < 16) start_product(sum, s);", "without the rest of its warp"),
     ],
     ids=lambda text: text[-30:],
@@ -122,6 +122,28 @@ def test_a_bulk_store_lands_even_if_nothing_waits(name, blocks):
 def test_a_misuse_faults(body, words):
     with pytest.raises(lk.KernelFault, match=words):
         run(body)
+
+
+def test_a_descriptor_is_held_to_its_array():
+    with pytest.raises(lk.KernelFault, match=r"out of bounds.* of __shared__ s"):
+        run("float sum[4] = {}; start_product(sum, s + 96);", threads=128)
+
+
+def test_tokens_counts_and_dropping_out():
+    """y is: the count before an arrival; then whether its phase is over, twice; then the next."""
+    body = """init(&full, 5); int left, done[3];
+      asm volatile("{ .reg .b64 token; .reg .pred p;"
+        "mbarrier.arrive.noComplete.shared.b64 token, [%4], 2;"
+        "mbarrier.pending_count.b64 %0, token;"
+        "mbarrier.expect_tx.shared.b64 [%4], 8; mbarrier.arrive_drop.shared.b64 _, [%4], 3;"
+        "mbarrier.test_wait.shared.b64 p, [%4], token; selp.b32 %1, 1, 0, p;"
+        "mbarrier.complete_tx.shared.b64 [%4], 8;"
+        "mbarrier.test_wait.shared.b64 p, [%4], token; selp.b32 %2, 1, 0, p;"
+        "mbarrier.arrive.shared.b64 token, [%4], 2;"
+        "mbarrier.test_wait.shared.b64 p, [%4], token; selp.b32 %3, 1, 0, p; }"
+        : "=&r"(left), "=&r"(done[0]), "=&r"(done[1]), "=&r"(done[2]) : SHARED(&full) : "memory");
+      y[0] = left; for (int i = 0; i < 3; i++) y[i + 1] = done[i];"""
+    assert run(body, threads=1)[:4].tolist() == [5, 0, 1, 1]
 
 
 PRODUCER_AND_CONSUMERS = """

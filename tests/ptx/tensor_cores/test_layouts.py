@@ -8,7 +8,7 @@ import pytest
 import labkit as lk
 from tests.ptx.support import run
 
-from .forms import DTYPES
+from .forms import DTYPES, Form
 
 pytestmark = pytest.mark.xdist_group("tensor cores")
 
@@ -59,6 +59,21 @@ def test_movmatrix_transposes():
     st.global.b32 [%d0], %r2;"""
     matrix = np.arange(64, dtype=np.uint16).reshape(8, 8)
     assert np.array_equal(run(body, matrix.copy()), matrix.T)
+
+
+@pytest.mark.parametrize(
+    "literals, sign, keeps_c, transposes",
+    [("1, -1, 1, 0", -1, 1, False), ("0, -1, -1, 0", 1, 0, False), ("1, 1, 1, 1", 1, 1, True)],
+)
+def test_the_options_of_wgmma(literals, sign, keeps_c, transposes):
+    form = Form("m64n16k16.f32.f16.f16", 90)
+    kernel = lk.Kernel(form.source.replace("1, 1, 1, 0;", f"{literals};"), arch="H100")
+    a, b, c = (whole_numbers(rows, 16, seed=seed) for seed, rows in enumerate((64, 16, 64)))
+    stored = b.reshape(2, 8, 2, 8).swapaxes(1, 3) if transposes else b  # each core on its own
+    got = c.astype(np.float32)
+    words = (np.ascontiguousarray(x, np.float16).view(np.uint32) for x in (a, stored))
+    kernel.launch(1, 128, (*words, got.view(np.uint32)), device="cpu")
+    assert np.array_equal(got, sign * a @ b.T + keeps_c * c)
 
 
 QUAD_PAIRS = """

@@ -27,12 +27,13 @@ def claim_whole_warp(op: Operation) -> None:
     op.ignore(op.instruction.modifiers)
     if _CHECKED.get(op.registers) is not op.mask:
         _CHECKED[op.registers] = op.mask
-        with op.code.when(op.mask + 1 > 1, rarely=True):
-            thread, misuse = (
-                op.context.warp["first_thread"] + op.first_lane(),
-                Misuse.PART_OF_A_WARP,
-            )
-            fail(op.context.worker, Fault.MISUSE, site=op.site, thread=thread, size=misuse)
+        refuse_if(op, op.mask + 1 > 1, Misuse.PART_OF_A_WARP)
+
+
+def refuse_if(op: Operation, condition: Value, misuse: Misuse) -> None:
+    with op.code.when(condition, rarely=True):
+        thread = op.context.warp["first_thread"] + op.first_lane()
+        fail(op.context.worker, Fault.MISUSE, site=op.site, thread=thread, size=misuse)
 
 
 def registers_of(op: Operation, operand: Operand, count: int) -> tuple[Operand, ...]:

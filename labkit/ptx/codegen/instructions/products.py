@@ -13,6 +13,7 @@ from labkit.ptx.codegen.instructions.fragments import (
     claim_whole_warp,
     move_fragment,
     parts_of,
+    refuse_if,
     registers_of,
 )
 from labkit.ptx.codegen.instructions.table import instruction
@@ -29,6 +30,7 @@ from labkit.ptx.isa.matrices import (
     is_transposed,
     product_of,
 )
+from labkit.ptx.isa.misuses import Misuse
 from labkit.ptx.isa.tensor_cores import NARROW_FLOATS, adder_of
 from labkit.ptx.limits import WARPGROUP
 from labkit.ptx.llvm.values import I64, LANES, Value, concatenate, integer, join, split
@@ -180,6 +182,8 @@ def _start_product(op: Operation, product: Product) -> None:
         raise op.malformed("it takes a transposition for each operand in shared memory")
     code, tiles = op.code, _tiles(op, product, is_negated=len({*scales}) == 2)
     d, count = registers_of(op, result, product.d.registers), product.shape.n // TILE_COLUMNS
+    is_short = (op.context.warp["first_thread"] | WARPGROUP - 1) >= op.context.worker["threads"]
+    refuse_if(op, is_short & op.mask.ne(0), Misuse.PART_OF_A_WARPGROUP)
     sums = _staged(op, d, 32, is_accumulator=True)
     with code.when(op.predicate(keeps_d).ballot().eq(0), rarely=True):
         code.fill(sums, 0, code.constant(I64, count * tiles.bytes_of("c")))
