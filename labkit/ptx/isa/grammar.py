@@ -96,6 +96,10 @@ def _comparisons(result: str, more: str, tests: list[str]) -> list[str]:
 
 
 _PLAIN_TESTS = ["eq|ne BITS", "ORDER SINT", "ORDER|lo|ls|hi|hs UINT", "TEST ftz? f32", "TEST f64"]
+_MAY_NOT_FIT = {
+    **{"u8": "s8|INT", "u16": "s8|SINT|u32|u64", "u32": "s8|SINT|u64", "u64": "s8|SINT"},
+    **{"s8": "u8|INT", "s16": "u16|LONG", "s32": "u32|u64|s64", "s64": "u64"},
+}
 _WIDTHS = [8, 16, 24, *range(32, 257, 16)]
 _MMA = "sync aligned row col"
 _ALL = "any any any any"
@@ -201,7 +205,8 @@ _FORMS = {
     "testp": ["finite|infinite|number|notanumber|normal|subnormal f32|f64; pred 0"],
     # Conversions
     "cvt": [
-        "sat? ANYINT ANYINT; 0+ 1+",
+        "ANYINT ANYINT; 0+ 1+",
+        *(f"sat {result} {sources}; 0+ 1+" for result, sources in _MAY_NOT_FIT.items()),
         "WHOLE sat? ANYINT f16|f64; 0+ 1+",
         "WHOLE ANYINT bf16 @90; 0+ 1+",
         "WHOLE ftz? sat? ANYINT f32; 0+ 1+",
@@ -215,12 +220,12 @@ _FORMS = {
         "ftz? sat? f64 f32; 0+ 1+",
         "ftz? sat? f32 f16; 0+ 1+",
         "sat? f64 f16; 0+ 1+",
-        "ftz@90? f32 bf16 @80; 0+ 1+",
+        "ROUND? ftz@90? f32 bf16 @80; 0+ 1+",
         "ROUND? f64 bf16 @90; 0+ 1+",
         "ROUND ftz? sat? f32 f64; 0+ 1+",
         "ROUND ftz? sat? f16 f32; 0+ 1+",
         "ROUND sat? f16 f64; 0+ 1+",
-        "ROUND ftz@90? bf16 f32 @80; 0+ 1+",
+        "ROUND ftz? bf16 f32 @80; 0+ 1+",
         "ROUND bf16 f64 @90; 0+ 1+",
         "ROUND? bf16 f16 @90; 0+ 1+",
         "ROUND? f16 bf16 @90; 0+ 1+",
@@ -368,6 +373,10 @@ _FORMS = {
                 *("min|max LONG|f16|bf16", "add noftz f16|bf16"),
             )
         ),
+        *(
+            f".reduce {_BULK} shared::cluster OWN SIGNAL {how} @90; address address u32 address"
+            for how in ("LOGIC b32", "inc|dec u32", "add WORD|u64", "min|max WORD")
+        ),
         f"{_BULK} .tensor {_TENSOR} OWN|shared::cluster global SIGNAL cta_group::1@100a?;"
         " address address address b64?",
         f"{_BULK} .tensor {_TENSOR} global OWN bulk_group; address address b64?",
@@ -376,7 +385,7 @@ _FORMS = {
     ],
     "tensormap": [
         *(
-            f".replace tile global|CTA? b1024 @90a {field}"
+            f".replace tile global|OWN? b1024 @90a {field}"
             for field in (
                 "global_address b64; address 1",
                 "rank b32; address 1",

@@ -14,4 +14,10 @@ def rejected_lines(text, folder):
     done = subprocess.run(command, capture_output=True, text=True)
     errors = re.findall(r"(?:line (\d+); )?(?:error|fatal) *: (.*)", done.stderr)
     assert done.returncode >= 0 and bool(errors) == bool(done.returncode), done.stderr[-300:]
-    return {int(line or 0): message for line, message in reversed(errors)}
+    found = {int(line or 0): message for line, message in reversed(errors)}
+    if stop := re.search(r"line (\d+); fatal", done.stderr):  # it read no further
+        lines = text.split("\n")
+        if lines[int(stop[1]) - 1].endswith(";"):
+            lines[int(stop[1]) - 1] = ""
+            return rejected_lines("\n".join(lines), folder) | found
+    return found

@@ -124,6 +124,18 @@ def test_a_misuse_faults(body, words):
         run(body)
 
 
+def test_a_bulk_reduction_within_shared_memory():
+    name = "cp.reduce.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes.max.u32"
+    body = f"""{BULK} init(&empty, 1); wait(&full, 0);
+      if (t == 0) {{
+        expect(&empty, 256);
+        PTX("{name} [%0], [%1], 256, [%2];",
+            SHARED(s), SHARED(s + 64), SHARED(&empty));
+      }}
+      wait(&empty, 0); {COPY_OUT}"""
+    assert np.array_equal(run(body), np.tile(X[64:], 2))
+
+
 def test_a_descriptor_is_held_to_its_array():
     with pytest.raises(lk.KernelFault, match=r"out of bounds.* of __shared__ s"):
         run("float sum[4] = {}; start_product(sum, s + 96);", threads=128)
@@ -174,6 +186,7 @@ FILLED = f"{BULK} wait(&full, 0); float sum[4] = {{}}; start_product(sum, s);"
 @pytest.mark.parametrize(
     "rest",
     [
+        pytest.param("y[t] = sum[0]; finish_product(sum);", id="its result is read"),
         pytest.param(
             "__syncthreads(); s[t] = 0; finish_product(sum); y[t] = sum[0];",
             id="its operand is written",
