@@ -57,19 +57,23 @@ def spelt(opcode, modifiers, form):
     return f"{'.'.join([opcode, *modifiers])} {', '.join(operands)};"
 
 
-def instructions(rng, each):
+def instructions(seed, each):
     """Forms of the grammar, half of them with a modifier dropped, added or changed.
 
     Bulk copies are left whole, since ptxas crashes on some malformed ones.
     """
     for opcode in sorted(OPCODES - UNLIKE_THE_REST):
+        rng = random.Random(f"{seed} {opcode}")  # a new form changes only its own opcode's draws
         words = sorted({m for f in forms_of(opcode) for slot in f.slots for m in slot.modifiers})
         for form in forms_of(opcode) * each:
             slots = [slot for slot in form.slots if not slot.is_optional or rng.random() < 0.4]
             modifiers = [rng.choice(list(slot.modifiers)) for slot in slots]
             if words and "bulk" not in modifiers and rng.random() < 0.5:
                 at = rng.randrange(len(modifiers) + 1)
-                modifiers[at : at + rng.randrange(2)] = rng.sample(words, rng.randrange(2))
+                others = [word for word in words if word not in modifiers]
+                modifiers[at : at + rng.randrange(2)] = rng.sample(
+                    others, bool(others) * rng.randrange(2)
+                )
             # The first needs a parameter's name. ptxas takes the second with nothing to test.
             if "param::func" not in modifiers and (opcode != "testp" or len(modifiers) > 1):
                 yield spelt(opcode, tuple(modifiers), form)
@@ -90,7 +94,7 @@ def disagreements(lines, target, folder):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90a"])
 def test_forms_and_near_misses_get_the_verdict_of_ptxas(target, tmp_path):
-    lines = list(instructions(random.Random(target), each=3))
+    lines = list(instructions(target, each=3))
     assert list(disagreements(lines, target, tmp_path)) == []
 
 
