@@ -30,7 +30,10 @@ def emulate(card: str = DEFAULT_CARD) -> Iterator[Card]:
         _open_cards.append(chosen)
         stack.callback(_close, chosen)
         if find_spec("torch"):
+            from labkit.frontends.triton import torch_cuda
+
             _pretend_cuda(stack)
+            stack.enter_context(_shared(torch_cuda.uncompiled))
         if find_spec("triton"):
             _drive_triton(stack)
         yield chosen

@@ -16,6 +16,7 @@ from triton.runtime.cache import get_cache_manager
 from triton.runtime.driver import driver as drivers
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from labkit import arrays
 from labkit.devices.cards import Card
 from labkit.errors import ArgumentError, UnsupportedInstruction
 from labkit.frontends.triton.kernel import CompiledKernel, Passed, tensor_map
@@ -154,7 +155,7 @@ class _Launcher:
         scratch = None
         if size := metadata.global_scratch_size * x * y * z:
             scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, stream)
-        passed.append(Passed("the scratch memory", "*i8", scratch))
+        passed.append(Passed("the scratch memory", "*i8", arrays.view(scratch)))  # no output
         function = getattr(getattr(self._source, "fn", None), "fn", None)
         path = function.__code__.co_filename if function else None
         kernel = _load(metadata.hash, self._source.name, metadata.name, path)

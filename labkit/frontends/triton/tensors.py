@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, overrides
-from torch.nn import functional
 
 from labkit import arrays
 from labkit.devices import context
 from labkit.devices.buffers import poison
+from labkit.frontends.triton import precision
 
 _CARD, _HOST = "card", "host"
 _DEVICE = torch.device("cuda", 0)
@@ -37,15 +37,6 @@ _EMPTY = {
     Tensor.new_empty_strided,
 }
 _BLANK = _EMPTY | {torch.zeros, torch.zeros_like, Tensor.new_zeros}
-# On the CPU these sum 16-bit floats in 16 bits, and lose up to 24 times what float32 sums do.
-# They are the references of people's tests, which would blame the kernel.
-_SUM_IN_FLOAT = {
-    torch.layer_norm,
-    functional.layer_norm,
-    functional.cross_entropy,
-    functional.nll_loss,
-}
-_NARROW = (torch.float16, torch.bfloat16)
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _ONLY_NAME_A_DEVICE = {torch.device, torch._C._nn._parse_to}
 
@@ -114,8 +105,8 @@ class _AsCuda(overrides.TorchFunctionMode):
             kwargs = kwargs | {"pin_memory": False}
         if function in _BLANK and "out" not in kwargs and is_users(sys._getframe(1)):
             result = _blank(function, args, kwargs)
-        elif function in _SUM_IN_FLOAT and _is_for_a_card(sys._getframe(1)):
-            result = _in_float(function, args, kwargs)
+        elif function in precision.FUNCTIONS and _is_for_a_card(sys._getframe(1)):
+            result = precision.as_on_a_card(function, args, kwargs)
         elif isinstance(function, _OPERATORS) and _is_written_in_python(function):
             with self, _cuda_kernel_on_the_cpu(function):
                 result = overrides.redispatch_function(function, types, args, kwargs)
@@ -219,17 +210,6 @@ def _is_for_a_card(frame: FrameType) -> bool:
     while f"{frame.f_globals.get('__name__')}.".startswith("torch.") and frame.f_back:
         frame = frame.f_back
     return context.current().arch is not None and is_users(frame)
-
-
-def _in_float(function: Callable[..., Tensor], args: Any, kwargs: dict[str, Any]) -> Tensor:
-    def widened(value: Any) -> Any:
-        return value.float() if isinstance(value, Tensor) and value.dtype in _NARROW else value
-
-    dtype = (args[0] if args else kwargs["input"]).dtype
-    if dtype not in _NARROW:
-        return function(*args, **kwargs)
-    result = function(*map(widened, args), **{key: widened(v) for key, v in kwargs.items()})
-    return result if torch.is_autocast_enabled("cpu") else result.to(dtype)  # as CUDA's autocast
 
 
 def _poison_of(tensor: Tensor) -> int:

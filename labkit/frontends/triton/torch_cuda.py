@@ -3,6 +3,7 @@
 import functools
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
@@ -23,6 +24,27 @@ def installed(card: Callable[[], Card]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def uncompiled(card: object) -> Iterator[None]:
+    """Run eagerly what `torch.compile` is given: it would write code for a CPU or a real card."""
+    real = torch.compile
+    with ExitStack() as undo:
+
+        @functools.cache
+        def force_eager() -> None:  # not before it is needed, for it imports the whole compiler
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+        def compile_later(*args: Any, **kwargs: Any) -> Any:
+            force_eager()
+            return real(*args, **kwargs)
+
+        if "torch._dynamo" in sys.modules:
+            force_eager()
+        undo.callback(setattr, torch, "compile", real)
+        torch.compile = compile_later
+        yield
+
+
 @functools.cache
 def _changes(card: Callable[[], Card]) -> list[tuple[Any, str, Any]]:
     autocast = torch.amp.autocast_mode
@@ -33,6 +55,13 @@ def _changes(card: Callable[[], Card]) -> list[tuple[Any, str, Any]]:
         (torch, "is_autocast_enabled", _on_the_cpu),
         (autocast.autocast, "__init__", _autocast_on_the_cpu),
         (autocast, "_cast", _cast_on_the_cpu),
+        (torch.amp.GradScaler, "__init__", _scaler_on_the_cpu),
+        (
+            torch.random,
+            "fork_rng",
+            lambda fork: lambda devices=None, *rest, **more: fork((), *rest, **more),
+        ),
+        (torch.serialization, "default_restore_location", _restore_on_the_cpu),
     ]
     accelerator = {
         "current_accelerator": _answer(torch.device("cuda")),
@@ -44,7 +73,8 @@ def _changes(card: Callable[[], Card]) -> list[tuple[Any, str, Any]]:
         *((owner, name, wrap(getattr(owner, name))) for owner, name, wrap in wrappers),
         (torch, "get_autocast_gpu_dtype", lambda: torch.get_autocast_dtype("cpu")),
         (torch, "Generator", _Generator),
-        (torch.cuda, "__class__", _two_faced(_COMMON | _cuda(card))),
+        (torch.cuda, "__class__", _two_faced(_COMMON | _MEMORY | _cuda(card))),
+        (torch.cuda.memory, "__class__", _two_faced(_MEMORY)),
         (torch.cuda.nvtx, "__class__", _two_faced(nvtx)),
         (torch.accelerator, "__class__", _two_faced(_COMMON | accelerator)),
         (torch.version, "__class__", _two_faced({"cuda": torch.version.cuda or "13.0"})),
@@ -114,11 +144,14 @@ _COMMON = {
     "current_stream": _answer(_Stream()),
     **dict.fromkeys(["synchronize", "set_stream"], _answer(None)),
 }
+_MEMORY = dict.fromkeys(
+    ["empty_cache", "reset_peak_memory_stats", "reset_max_memory_allocated"], _answer(None)
+)
 
 
 def _cuda(card: Callable[[], Card]) -> dict[str, Any]:
     generator = torch.default_generator  # which also draws what is asked of the card
-    idle = ["init", "set_device", "empty_cache", "ipc_collect", "reset_peak_memory_stats"]
+    idle = ["init", "set_device", "ipc_collect"]
     return {
         "get_device_properties": lambda device=None: _properties(card()),
         "get_device_name": lambda device=None: _properties(card()).name,
@@ -127,6 +160,10 @@ def _cuda(card: Callable[[], Card]) -> dict[str, Any]:
         "is_bf16_supported": lambda including_emulation=True: (
             including_emulation or card().sm >= 80
         ),
+        "is_tf32_supported": lambda: card().sm >= 80,
+        "get_arch_list": lambda: [f"sm_{card().sm}"],
+        "is_initialized": _answer(True),
+        "initial_seed": generator.initial_seed,
         "current_device": _answer(0),
         "is_current_stream_capturing": _answer(False),
         "default_stream": _COMMON["current_stream"],
@@ -142,7 +179,9 @@ def _cuda(card: Callable[[], Card]) -> dict[str, Any]:
 
 def _properties(card: Card) -> SimpleNamespace:
     return SimpleNamespace(
-        name=f"NVIDIA {card.name} (emulated)",
+        name=(name := f"NVIDIA {card.name} (emulated)"),
+        gcnArchName=name,
+        uuid=uuid.UUID(int=0),
         major=card.sm // 10,
         minor=card.sm % 10,
         total_memory=card.gibibytes * 2**30,
@@ -192,6 +231,14 @@ def _autocast_on_the_cpu(initialise: Callable[..., None]) -> Callable[..., None]
         initialise(self, _cpu_for_cuda(device_type), dtype, *args, **kwargs)
 
     return call
+
+
+def _scaler_on_the_cpu(initialise: Callable[..., None]) -> Callable[..., None]:
+    return lambda self, device="cuda", *args, **kwargs: initialise(self, "cpu", *args, **kwargs)
+
+
+def _restore_on_the_cpu(restore: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda storage, location: restore(storage, _cpu_for_cuda(location))
 
 
 def _cast_on_the_cpu(cast: Callable[..., Any]) -> Callable[..., Any]:

@@ -161,3 +161,26 @@ def test_a_reference_in_half_sums_in_float_as_on_a_card(card):
     y = norm(torch.ones(20_000, 2, dtype=torch.bfloat16))
     y.sum().backward()
     assert y.dtype == torch.bfloat16 and norm.bias.grad.tolist() == [19_968] * 2
+
+
+def test_ops_are_as_wide_as_on_a_card(card):
+    x = torch.tensor([[2048.0, 1.0]], dtype=torch.float16, device="cuda")
+    assert torch.mm(x, torch.ones_like(x).T, out_dtype=torch.float32).item() == 2049
+    with torch.autocast("cuda"):
+        assert (x.sum().item(), x.softmax(-1).dtype, (x**2).max().item()) == (
+            2049,
+            torch.float32,
+            2**22,
+        )
+    assert x.sum().item() == 2048
+
+
+def test_a_training_loop_runs(card, tmp_path):
+    weight = torch.nn.Parameter(torch.ones(2, device="cuda"))
+    optimiser, scaler = torch.optim.SGD([weight], lr=1), torch.amp.GradScaler()
+    with torch.random.fork_rng(devices=[weight.device]):
+        scaler.scale(torch.compile(kernels.Double.apply)(weight).sum()).backward()
+    assert weight.grad.tolist() == [2 * 2**16] * 2
+    scaler.step(optimiser)
+    torch.save(weight, tmp_path / "weight.pt")
+    assert torch.load(tmp_path / "weight.pt", map_location="cuda").tolist() == [-1, -1]
