@@ -16,6 +16,7 @@ ELEMENT_BITS = {
     **{"e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4, "b1": 1},
 }
 TILE_ROWS, TILE_COLUMNS = 16, 8  # of the result. Every instruction is made of such tiles, or halves
+TRANSPOSED = [8 * (index % 8) + index // 8 for index in range(64)]  # of an 8 by 8 matrix
 
 _LANE = np.arange(32)[:, None]
 _WMMA_HALF_REGISTERS = 8  # of a float16 factor, whatever its shape: the spare ones are copies

@@ -21,7 +21,7 @@ from labkit.ptx.runtime.layout import Fault, Record, Worker, fail
 from labkit.ptx.runtime.watchdog import leave_on_fault
 
 START, COMMIT, WAIT = "labkit_start_copies", "labkit_commit_copies", "labkit_wait_for_copies"
-PIECE, LAND = "labkit_piece_of_copy", "labkit_land_copies"
+PIECE = "labkit_piece_of_copy"
 BULK_ALIGNMENT = 16
 
 

@@ -7,6 +7,7 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from labkit.ptx.isa.matrices import TRANSPOSED
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I16, I32, I64, POINTER, Value, concatenate
 from labkit.ptx.runtime.addresses import holds, region_holding
@@ -18,7 +19,6 @@ GATHER = "labkit_gather_operand"
 ADDRESS_MASK = 2**18 - 1  # the part of a shared address that a descriptor keeps
 
 _LINE, _CORE = 16, 128
-_TRANSPOSED = [8 * (index % 8) + index // 8 for index in range(64)]
 
 
 class Described(ctypes.Structure):
@@ -80,7 +80,7 @@ def define_descriptors(unit: Unit) -> None:
             caller.fail_if(~is_inside, Fault.READ, address=low + furthest, size=_LINE)
             core = concatenate([host.offset(offsets.lane(i)).load(I16.vector(8)) for i in range(8)])
             place = registers.offset((index * group_step + half * half_step) * _CORE)
-            place.store(is_transposed.select(core.shuffle(_TRANSPOSED), core))
+            place.store(is_transposed.select(core.shuffle(TRANSPOSED), core))
         is_watched = caller.worker["watch_async"].ne(0)
         with code.when(is_watched, rarely=True), new_copy(caller, Lines.PRODUCTS, visit) as copy:
             copy.address("details").store(pointer.load(I64.vector(len(Described._fields_))))

@@ -60,7 +60,8 @@ def spelt(opcode, modifiers, form):
 def instructions(seed, each):
     """Forms of the grammar, half of them with a modifier dropped, added or changed.
 
-    Bulk copies are left whole, since ptxas crashes on some malformed ones.
+    Bulk copies are left whole, since ptxas crashes on some malformed ones. So is
+    cp_fenceproxy, on which it ignores modifiers that mean nothing there.
     """
     for opcode in sorted(OPCODES - UNLIKE_THE_REST):
         rng = random.Random(f"{seed} {opcode}")  # a new form changes only its own opcode's draws
@@ -68,7 +69,7 @@ def instructions(seed, each):
         for form in forms_of(opcode) * each:
             slots = [slot for slot in form.slots if not slot.is_optional or rng.random() < 0.4]
             modifiers = [rng.choice(list(slot.modifiers)) for slot in slots]
-            if words and "bulk" not in modifiers and rng.random() < 0.5:
+            if words and {"bulk", "cp_fenceproxy"}.isdisjoint(modifiers) and rng.random() < 0.5:
                 at = rng.randrange(len(modifiers) + 1)
                 others = [word for word in words if word not in modifiers]
                 modifiers[at : at + rng.randrange(2)] = rng.sample(

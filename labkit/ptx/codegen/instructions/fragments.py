@@ -10,14 +10,13 @@ from labkit.ptx.codegen.context import Registers
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.grammar import types_among
-from labkit.ptx.isa.matrices import ELEMENT_BITS, fragment, shape_among
+from labkit.ptx.isa.matrices import ELEMENT_BITS, TRANSPOSED, fragment, shape_among
 from labkit.ptx.isa.misuses import Misuse
 from labkit.ptx.llvm.builder import outlined
 from labkit.ptx.llvm.values import I16, LANES, Value, concatenate, integer
 from labkit.ptx.runtime.layout import Fault, fail
 from labkit.ptx.syntax.tree import Group, Operand
 
-_TRANSPOSED = [8 * (index % 8) + index // 8 for index in range(64)]
 _WIDEST_ACCESS = 128  # bits
 _CHECKED: WeakKeyDictionary[Registers, Value] = WeakKeyDictionary()  # each block's latest mask
 
@@ -48,7 +47,7 @@ def parts_of(data: Value, count: int) -> list[Value]:
 
 
 def _transposed(register: Value) -> Value:
-    return _rearranged(register.bitcast(I16.vector(64)), _TRANSPOSED).bitcast(register.type)
+    return _rearranged(register.bitcast(I16.vector(64)), TRANSPOSED).bitcast(register.type)
 
 
 def _rearranged(data: Value, order: list[int]) -> Value:
