@@ -101,6 +101,11 @@ def overwrites(atomic: Instruction) -> bool:
     return "exch" in atomic.modifiers
 
 
+def clears_bits(atomic: Instruction) -> bool:
+    """Cooperative groups initialise the bits of a shared word this way, each group its own."""
+    return "and" in atomic.modifiers and atomic.does(Effect.RELEASE)
+
+
 def is_idempotent(atomic: Instruction) -> bool:
     """Whether making it a second time changes nothing."""
     return not {"min", "max", "and", "or", "cas"}.isdisjoint(atomic.modifiers)

@@ -31,6 +31,10 @@ LOCKSTEP = """volatile float* v = s; v[t] = x[t]; __syncthreads();
 NAMED = """if (warp == 0) { s[t] = x[t]; asm volatile("bar.arrive 1, 64;" ::: "memory"); }
     if (warp == 1) asm volatile("bar.sync 1, 64;" ::: "memory");
     if (READERS) y[t] = s[lane];"""
+CLAMPED = """float v = __ldcs(y + 64 * b + min(t, 40));
+    if (USERS) y[64 * b + t] = v + 1;"""
+SELECTED = """s[t] = x[t];
+    float v = ((volatile float*)s)[t ^ 32]; y[64 * b + t] = USERS ? v : 0;"""
 
 # The body, its two lines, and what the report says.
 RACY = {
@@ -107,6 +111,8 @@ RACY = {
     "a flag with no barrier": (FLAG.replace("FENCE", "__threadfence();"), (4, 4), "__syncthreads"),
     "a shared flag with no fence": (SHARED_FLAG.replace("FENCE", ""), (2, 5), "or else a fence"),
     "outside a named barrier": (NAMED.replace("READERS", "warp"), (1, 3), "A __syncthreads() is"),
+    "a clamped read that is used": (CLAMPED.replace("USERS", "t <= 41"), (1, 2), "__syncwarp()"),
+    "a read that is selected": (SELECTED.replace("USERS", "t == c[0]"), (1, 2), "__syncthreads()"),
     "a byte of a word": ("s[t] = x[t];\ny[t] = ((char*)s)[4 * (t ^ 32) + 3];", (1, 2), "byte 131"),
     "the end of a vector": (
         "if (t == 0) ((float4*)y)[b] = ((float4*)x)[0];\nif (t == 32) y[4 * b + 3] = 0;",
@@ -143,6 +149,8 @@ SOUND = {
     old = atomicCAS(c, guess, __float_as_int(x[t] + __int_as_float(guess)));
     } while (old != guess);""",
     "a look before atomicMax": "if (t + b > *c) atomicMax(c, t + b);",
+    "a clamped read that is not used": CLAMPED.replace("USERS", "t <= 40"),
+    "a read that is selected away": SELECTED.replace("USERS", "t < c[0]"),
     "a named barrier": NAMED.replace("READERS", "warp == 1"),
     "the heap, used again": """if (t) return; float* p = (float*)malloc(3 << 20);
     *(volatile float*)p = b; free(p);""",

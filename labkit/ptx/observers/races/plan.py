@@ -1,6 +1,5 @@
 """Put a probe at each of a kernel's accesses, and wherever its threads synchronise."""
 
-from collections.abc import Callable
 from functools import partial
 
 from labkit.ptx.codegen import access
@@ -21,6 +20,7 @@ from labkit.ptx.observers.probes import (
 )
 from labkit.ptx.observers.races.accumulators import early_reads
 from labkit.ptx.observers.races.cells import define_cells
+from labkit.ptx.observers.races.gates import gates_in
 from labkit.ptx.observers.races.idle import IdleReaders, Uses
 from labkit.ptx.observers.races.layout import Covers, Role
 from labkit.ptx.observers.races.order import PREFIX, define_order
@@ -44,6 +44,7 @@ class RacePlan(Plan):
         self.reaches: set[Reach] = set()  # complete once the kernel is lowered
         self.roles, self._origins = roles_in(self.body), Origins(routine)
         self._idle, self._users_noted = IdleReaders(self.body), set[Uses]()
+        self._gates = gates_in(self.body)
         self._numbers: dict[object, int] = {}
         # What nobody acquires need not be released.
         self.has_signals = any(Role.ACQUIRES in role for role in self.roles.values())
@@ -81,8 +82,10 @@ class RacePlan(Plan):
             self.reaches.add(Reach(ANYWHERE, i.space, 4, True))
         elif i.does(Effect.MBARRIER):
             self._mbarrier(i)
+        elif i in self.roles and i.does(Effect.STORE, Effect.MATRIX_MOVE):
+            self.before[i].append(probe(i, partial(self._replay, i)))
         elif i in self.roles:
-            self.before[i].append(probe(i, self._accessing(i, self.roles[i])))
+            self._read(i)
         self.on_malloc(i, lambda op, *tables: _call(op, "allocated", op.mask, *tables))
 
     def _check(
@@ -103,8 +106,25 @@ class RacePlan(Plan):
             stored.store(data.freeze())
         _call(op, "access", lanes, in_memory(op, place), size, self.site(i), int(role), stored)
 
-    def _accessing(self, i: Instruction, role: Role) -> Callable[[Operation], None]:
-        uses = self._idle.uses(i) if role == Role.READS else None
+    def _replay(self, i: Instruction, op: Operation) -> None:
+        """Its handler knows the addresses and the data."""
+
+        def load(_: Operation, place: access.Place, bits: int, count: int, mask: Value) -> Value:
+            self._check(op, i, self.roles[i], place, mask, bits * count // 8)
+            return op.code.constant(integer(bits).vector(count * LANES), 0)
+
+        def store(_: Operation, place: access.Place, data: Value, mask: Value) -> None:
+            size = data.bits * data.type.lanes // (8 * LANES)
+            self._check(op, i, self.roles[i], place, mask, size, data)
+
+        replay(op, i, detour=Detour(load, store))
+
+    def _read(self, i: Instruction) -> None:
+        """A load or an atomic. A plain load counts only in the lanes that use its value."""
+        role = self.roles[i]
+        uses, gate = (
+            (self._idle.uses(i), self._gates.get(i)) if role == Role.READS else (None, None)
+        )
         if uses and uses not in self._users_noted:
             self._users_noted.add(uses)
 
@@ -114,26 +134,16 @@ class RacePlan(Plan):
             self.start.append(probe(self.heading, note_users, reads=()))
 
         def emit(op: Operation) -> None:
-            def load(
-                _: Operation, place: access.Place, bits: int, count: int, mask: Value
-            ) -> Value:
-                self._check(op, i, role, place, mask, bits * count // 8)
-                return op.code.constant(integer(bits).vector(count * LANES), 0)
+            lanes = lanes_running(op, i)
+            if uses:
+                lanes &= op.context.reserve(uses, 4).load(I32)
+            if gate and gate.side is not None:
+                lanes &= op.predicate(gate.at.sources[2]).ballot() ^ -gate.side
+            place = access.locate(op, address_in(i), i.space)
+            self._check(op, i, role, place, lanes, size_moved(i))
 
-            def store(_: Operation, place: access.Place, data: Value, mask: Value) -> None:
-                size = data.bits * data.type.lanes // (8 * LANES)
-                self._check(op, i, role, place, mask, size, data)
-
-            if i.does(Effect.STORE, Effect.MATRIX_MOVE):
-                replay(op, i, detour=Detour(load, store))
-            else:
-                place = access.locate(op, address_in(i), i.space)
-                lanes = lanes_running(op, i)
-                if uses:
-                    lanes &= op.context.reserve(uses, 4).load(I32)
-                self._check(op, i, role, place, lanes, size_moved(i))
-
-        return emit
+        at = gate.at if gate else i
+        self.before[at].append(probe(i, emit, [*i.reads(), *at.reads()]))
 
     def _meet(self, i: Instruction) -> None:
         """A shuffle is no memory barrier. But the reads that came before it have their values."""

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import overwrites
+from labkit.ptx.isa.meanings import clears_bits, overwrites
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES
 from labkit.ptx.observers.marks.flow import Flow
@@ -89,7 +89,7 @@ class UnsetValues(Flow):
         super().shuffle(i, originate)
 
     def atomic(self, i: Instruction) -> None:
-        old, merges = self.fetch(i), not overwrites(i)
+        old, merges = self.fetch(i), not (overwrites(i) or clears_bits(i))
         new = self.join(self.spare(), [*self.slots_of(*i.sources[1:]), *old * merges])
         self.give_all(i, old)
         self.put(i, [[new]] * len(old), merges)
