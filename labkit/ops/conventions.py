@@ -72,7 +72,9 @@ def _flushing(op: Any, args: tuple[np.ndarray, ...], verdict: Verdict, dtypes: s
     form = floats.format_of(floating[0].dtype)
     if form.name not in dtypes:
         return False
-    after = op.expect(flushed(args)).judge(verdict.got)
+    outputs = op.outputs(args) if len(op.signature.outputs) > 1 else {}
+    judged = (name for name, one in outputs.items() if one.want.tobytes() == verdict.want.tobytes())
+    after = op.outputs(flushed(args))[next(judged, "")].judge(verdict.got)
     explained = after.kind == Kind.OK
     if floats.is_float(verdict.want.dtype):
         terms = 2 if op.elementwise else 2 * max(max(arg.shape, default=1) for arg in args)

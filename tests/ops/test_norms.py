@@ -152,3 +152,10 @@ def test_layer_norm_takes_its_weight_and_bias_from_the_inputs():
     args = np.float32([[1, 3]]), np.float32([2, 3]), np.float32([10, 20])
     op = ops.get("layer_norm", {"eps": 0}, inputs=[args])
     assert op.expect(args).want.tolist() == [[8, 23]]
+
+
+def test_a_convention_is_asked_about_the_output_that_diverged():
+    op = ops.get("rms_norm_backward")
+    args = np.float32([[1e-39, 1], [1e-39, 1]]), np.ones((2, 2), "f"), np.ones(2, "f")
+    verdict = op.outputs(args)["dweight"].judge(np.float32([0, 7]))
+    assert op.convention("jax", args, verdict).tolist() == ["flushes subnormals to zero", ""]
