@@ -104,6 +104,16 @@ def test_a_sound_index_passes(body, grid):
     assert not sample(body, grid=grid)[-256:].any()  # and the far pages are left alone
 
 
+def test_a_size_that_the_kernel_casts_to_int_is_reported():
+    with pytest.raises(IndexOverflow, match="4,294,967,296 wraps to 0"):
+        sample(f"int count = n; size_t i = {WHOLE}; if (i < count) y[i] = 1;")
+
+
+def test_an_index_that_wraps_before_a_shuffle_is_reported_at_its_use():
+    with pytest.raises(IndexOverflow, match="element -2147483648 of y"):
+        sample("y[__shfl_sync(~0u, (int)blockIdx.x * cols, 0)] = 1;", grid=2**20)
+
+
 def test_a_long_loop_touches_only_the_first_pages():
     y = sample(f"for (size_t i = {WHOLE}; i < n; i += gridDim.x * 256) y[i] = 1;", grid=1024)
     assert y[0] == 1

@@ -68,6 +68,9 @@ def check_indices(routine: Routine) -> Routine:
             if register.bits == 64:
                 body.append(i.derive(GREW, SINK, register))
             body.append(i.derive(f"{FITS}.{type_}", SINK, _exact(register)))
+        if _casts_parameter(i, sizes) and (result := i.writes()[0]).bits == 64 and result in used:
+            body.append(i.derive("ld.param.b64", result, *i.sources))
+            body.append(i.derive(f"{FITS}.{i.types[0].replace('b', 'u')}", SINK, result))
         words = [r for r in i.writes() if r in tracked and r.bits == 32]
         if words and indices.is_modular(i):
             body += [*_in_64_bits(i, words[0]), i]
@@ -98,13 +101,18 @@ def _in_64_bits(i: Instruction, result: Register) -> Iterator[Instruction]:
         yield i.derive(GREW, SINK, _exact(result), *factors)
 
 
+def _casts_parameter(i: Instruction, sizes: dict[str, int]) -> bool:
+    """Whether it loads only the low half of a 64-bit parameter."""
+    match i.operands:
+        case (Register(), Address(Symbol(name), 0)) if sizes.get(name) == 8:
+            return i.types[0] in ("s32", "u32", "b32")
+    return False
+
+
 def _origin(i: Instruction, word: Register, parameter_sizes: dict[str, int]) -> Instruction:
     """What sets the exact value of a register that `i` has just set in some other way."""
-    match i.sources:
-        case [Address(Symbol(name), 0)] if (
-            parameter_sizes.get(name) == 8 and i.types[0][1:] == "32"
-        ):
-            return i.derive("ld.param.b64", _exact(word), *i.sources)  # a cast, made by the load
+    if _casts_parameter(i, parameter_sizes):
+        return i.derive("ld.param.b64", _exact(word), *i.sources)
     if indices.reads_numbers(i):
         sign = i.types[0][0]
         return i.derive(f"cvt.{sign}64.{sign}32", _exact(word), word)

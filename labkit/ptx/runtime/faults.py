@@ -29,6 +29,7 @@ _EXPLANATIONS = {
 }
 _REMEDIES = {STACK.name: "Recurse less deeply.", ARENA.name: "Allocate less."}
 _WAITS_SHOWN = 8
+_FAR = 2**24  # bytes
 
 
 def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseException:
@@ -59,9 +60,18 @@ def describe(stopped: list[Resident], sources: Sources, label: str) -> BaseExcep
     else:
         explanation = _EXPLANATIONS.get(fault, f"{resident.abort}.")
     text = f"{name_thread(worker, thread)} {explanation}"
-    is_endless = fault in (Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS)
-    error = EndlessKernel if is_endless else KernelFault
+    error = _error_for(resident)
     return error(at_site(label, resident.executable.sites[site], sources, text))
+
+
+def _error_for(resident: Resident) -> type[KernelFault]:
+    worker = resident.worker
+    if worker.fault in (Fault.READ, Fault.WRITE):
+        # An index that wrapped, and then went through memory or a shuffle, shows only here.
+        buffer, offset = resident.memory.find(worker.fault_address)
+        return IndexOverflow if buffer and buffer.is_folded and offset < -_FAR else KernelFault
+    is_endless = worker.fault in (Fault.REPEATS, Fault.OVERDUE, Fault.OVERDUE_ROUNDS)
+    return EndlessKernel if is_endless else KernelFault
 
 
 def at_site(label: str, site: Instruction, sources: Sources, text: str) -> str:
@@ -132,11 +142,13 @@ def _overflow(resident: Resident, sources: Sources, label: str) -> IndexOverflow
         "arithmetic."
     )
     # A compiler moves a product to the line of the sum that uses it. Its factors stay behind.
-    site = resident.executable.sites[worker.fault_site]
+    sites, outgrew = resident.executable.sites, (worker.outgrew_u32, worker.outgrew_s32)
+    use, first_to_outgrow = sites[worker.fault_site], outgrew[worker.fault_size]
+    site = sites[first_to_outgrow - 1] if first_to_outgrow else use
     factors, body = set(site.reads()[1:]), resident.memory.image.routine.body
     origins = [i for i in body if i.location and i.space != "param" and factors & {*i.writes()}]
     products = [i for i in (site, *origins) if re.search(r"\*|<<", sources.quote(i))]
-    first, *others = {sources.place(i): i for i in (*products, site)}.values()
+    first, *others = {sources.place(i): i for i in (*products, site, use)}.values()
     more = "".join(f"\n  with {sources.place(i)}: {sources.quote(i)}" for i in others)
     return IndexOverflow(at_site(label, first, sources, text) + more)
 

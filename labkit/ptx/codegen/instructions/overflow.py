@@ -32,8 +32,7 @@ def _check(pointer: Value, exact: Value, mask: Value, site: Value, is_signed: Va
     worker = Record(Worker, pointer)
     lanes = is_signed.ne(0).select(*(_too_large(worker, exact, t) for t in ("s32", "u32"))) & mask
     with pointer.code.when(lanes.ne(0), rarely=True):
-        first = is_signed.ne(0).select(worker["outgrew_s32"], worker["outgrew_u32"])
-        worker["fault_site"] = first.eq(0).select(site, first - 1)
+        worker["fault_site"] = site
         worker["fault_address"] = exact.lane(lanes.count_zeros(leading=False))
         worker["fault_size"], worker["fault"] = is_signed, Fault.OVERFLOW
     return lanes
