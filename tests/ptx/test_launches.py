@@ -167,6 +167,15 @@ def test_a_second_launch_sees_its_own_grid_arguments_and_faults():
         launch(4, x, y, 0)
 
 
+def test_a_kernel_that_has_run_for_long_is_optimised_and_keeps_its_bits():
+    power, x = lk.elementwise("powf(x, 1.5f)"), np.linspace(-1, 9, 2**13, dtype=np.float32)
+    first = power(x, device="cpu")
+    executables = power.kernel.program._executables.values()
+    assert all(executable.patience < np.inf for executable in executables)
+    assert all(power(x, device="cpu").tobytes() == first.tobytes() for _ in range(200))
+    assert all(executable.patience == np.inf for executable in executables)
+
+
 def test_damaged_machine_code_in_the_cache_is_built_again(tmp_path, monkeypatch):
     monkeypatch.setenv("LABKIT_CACHE", str(tmp_path))
     assert lk.elementwise("x + 17")(1, device="cpu") == 18

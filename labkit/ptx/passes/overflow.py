@@ -68,9 +68,10 @@ def check_indices(routine: Routine) -> Routine:
             if register.bits == 64:
                 body.append(i.derive(GREW, SINK, register))
             body.append(i.derive(f"{FITS}.{type_}", SINK, _exact(register)))
-        if _casts_parameter(i, sizes) and (result := i.writes()[0]).bits == 64 and result in used:
-            body.append(i.derive("ld.param.b64", result, *i.sources))
-            body.append(i.derive(f"{FITS}.{i.types[0].replace('b', 'u')}", SINK, result))
+        widens = "s32" in i.types and any(r.bits == 64 and r in used for r in i.writes())
+        if widens and _casts_parameter(i, sizes):
+            body.append(i.derive("ld.param.b64", *i.operands))
+            body.append(i.derive(f"{FITS}.s32", SINK, i.operands[0]))
         words = [r for r in i.writes() if r in tracked and r.bits == 32]
         if words and indices.is_modular(i):
             body += [*_in_64_bits(i, words[0]), i]
