@@ -36,7 +36,6 @@ class Program:
         name: str,
         *,
         label: str | None = None,
-        cache_dir: object = None,
         target: str | None = None,
         sources: Mapping[str, str] | None = None,
     ) -> None:
