@@ -8,8 +8,10 @@ from importlib.util import find_spec
 
 from labkit.devices import cards, context
 from labkit.devices.cards import Card
+from labkit.errors import Unsupported
 
 DEFAULT_CARD = "H100"
+_OLDEST_TRITON = (3, 5)
 
 # Triton's driver and torch.cuda belong to the process, so all open blocks share one change to each.
 _lock = threading.RLock()
@@ -47,7 +49,7 @@ def if_needed(device: str | None = None) -> Iterator[None]:
     """
     with ExitStack() as stack:
         on_cpu = context.current().observers or context.resolve(device) == "cpu"
-        if on_cpu and "triton" in sys.modules:
+        if on_cpu and "triton" in sys.modules and _can_drive_triton():
             from labkit.frontends.triton import driver
 
             if not driver.is_interpreting():
@@ -79,7 +81,15 @@ def _pretend_cuda(stack: ExitStack) -> None:
     stack.enter_context(tensors.as_cuda())
 
 
+def _can_drive_triton() -> bool:
+    import triton
+
+    return tuple(map(int, triton.__version__.split(".")[:2])) >= _OLDEST_TRITON
+
+
 def _drive_triton(stack: ExitStack) -> None:
+    if not _can_drive_triton():
+        raise Unsupported("The installed Triton is too old. Run: pip install 'triton>=3.5'")
     from labkit.frontends.triton import driver
 
     stack.enter_context(_shared(driver.installed))

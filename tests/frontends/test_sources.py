@@ -98,6 +98,7 @@ def test_cuda_that_quotes_ptx_is_still_cuda():
         ("stdio.h", "sizeof(uint) + sizeof(uint8_t)", 5),
         ("assert.h", "(assert(out), 1)", 1),
         ("iostream", "sizeof(std::size_t)", 8),
+        ("utility", "std::make_pair(std::forward<int>(1), std::move(2)).second", 2),
         ("cmath", "std::min(pow(4.0f, 0.5), std::numeric_limits<double>::max())", 2),
     ],
 )

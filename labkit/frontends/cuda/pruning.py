@@ -226,7 +226,8 @@ class Pruning:
 
     def undecided_macros(self) -> set[str]:
         """Those that the kernel's code depends on, and that a missing header might define."""
-        survey, found = self._survey, set()
+        survey = self._survey
+        found: set[str] = set()
         settled = {definition.split()[0] for definition in survey.given if definition}
         for name, text in survey.unit.linked.items():
             defines = [one for one in survey.directives[name] if one.kind == "define"]

@@ -41,7 +41,7 @@ _TRAITS = """
 _FROM_LIBCUDACXX = {
     "limits": "numeric_limits",
     "type_traits": _TRAITS,
-    "utility": """pair make_pair swap declval move forward integer_sequence index_sequence
+    "utility": """pair make_pair swap declval integer_sequence index_sequence
         make_integer_sequence make_index_sequence""",
     "array": "array get",
     "tuple": "tuple make_tuple tie get",

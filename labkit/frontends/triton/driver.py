@@ -26,6 +26,7 @@ _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00....(.)\0\0\0", re.DOTALL)  # in
 _FILE = re.compile(r'(\.file\s+(\d+)\s+")((?:[^"\\\n]|\\.)*)')
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LOC = re.compile(r"\.loc\s.*")
+_FUNCTIONS = getattr(jit, "_triton_jit_function_registry", None)  # from Triton 3.7 on
 _MAX_NAME = 150  # of a file in Triton's cache
 
 
@@ -39,7 +40,9 @@ def is_interpreting() -> bool:
 
 def has_user_kernels() -> bool:
     """Whether anything but Triton, PyTorch and labkit themselves has used @triton.jit."""
-    names = list(jit._triton_jit_function_registry)
+    if _FUNCTIONS is None:
+        return True
+    names = list(_FUNCTIONS)
     return any(not name.startswith(("triton.", "torch.", "labkit.")) for name in reversed(names))
 
 
@@ -222,7 +225,7 @@ def _load(key: str, function: str, symbol: str, path: str | None) -> CompiledKer
 
 def _with_current_paths(text: str, own: str) -> str:
     """Triton's cache ignores file names, so its PTX may name another copy of the kernel."""
-    functions = list(jit._triton_jit_function_registry.values())
+    functions = list((_FUNCTIONS or {}).values())
     paths = [own, *(function.fn.__code__.co_filename for function in reversed(functions))]
 
     def current(directive: re.Match[str]) -> str:

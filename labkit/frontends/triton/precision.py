@@ -33,7 +33,7 @@ FUNCTIONS = _AUTOCAST | _PRODUCTS
 
 
 def as_on_a_card(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    first = args[0] if args else kwargs.get("input")
+    first: Any = args[0] if args else kwargs.get("input")
     if function in _PRODUCTS:
         if dtype := kwargs.get("out_dtype"):
             rest = {key: value for key, value in kwargs.items() if key != "out_dtype"}

@@ -76,7 +76,7 @@ def is_unwritten(value: object) -> bool:
 
 def holding(addresses: np.ndarray) -> list[np.ndarray]:
     """The bytes of each storage that one of the addresses points into."""
-    found = []
+    found: list[Any] = []
     for storage in list(_addressed) if addresses.size else ():
         start = storage.data_ptr()
         if ((start <= addresses) & (addresses < start + storage.nbytes())).any():
@@ -167,8 +167,8 @@ def _inherit_place(result: Any, args: Any, place: str | None, is_placed: bool) -
     if not is_placed:
         places = {_places.get(storage) for storage in inputs}
         place = _CARD if _CARD in places else _HOST if places == {_HOST} else None
-    for storage in _storages([result]) if place else ():
-        if storage not in inputs:
+    for storage in _storages([result]):
+        if place and storage not in inputs:
             _places.setdefault(storage, place)
 
 

@@ -184,3 +184,11 @@ def test_a_training_loop_runs(card, tmp_path):
     scaler.step(optimiser)
     torch.save(weight, tmp_path / "weight.pt")
     assert torch.load(tmp_path / "weight.pt", map_location="cuda").tolist() == [-1, -1]
+
+
+def test_an_old_triton_is_refused_but_stops_no_study(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.2.0")
+    with pytest.raises(lk.LabkitError, match=r"triton>=3\.5"), emulate("H100"):
+        pass
+    with emulation.if_needed("cpu"):
+        assert not torch.cuda.is_available()
