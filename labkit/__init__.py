@@ -15,7 +15,7 @@ from labkit.errors import (
     UnsupportedInstruction,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads its module on first use, so that `import labkit` pays for neither pandas nor LLVM.
 _HOMES = {
