@@ -121,7 +121,7 @@ class Expected:
 
     def take(self, picks: np.ndarray | int) -> "Expected":
         """What is expected of these positions along the result's first axis."""
-        taken = {
+        taken: dict[str, Any] = {
             name: x[picks, ...] if isinstance(x, np.ndarray) and x.ndim else x
             for name, x in vars(self).items()
         }

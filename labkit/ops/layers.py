@@ -33,7 +33,7 @@ def array_parameters(function: Any, op: Op) -> list[tuple[str, bool]] | None:
     found = []
     for p in parameters:
         words = set(p.name.lower().split("_"))
-        is_keyword = p.name in op.settings or words & _KEYWORD_WORDS
+        is_keyword = p.name in op.settings or bool(words & _KEYWORD_WORDS)
         if p.name == "scale" and "scale" not in op.settings:  # JAX's name for a norm's weight
             is_keyword = False
         is_array = p.default is p.empty or (p.default is None and words & _ARRAY_WORDS)
@@ -102,6 +102,9 @@ class Layer(Declared):
         told = {"eps": self.settings["eps"]} if "eps" in names & self.settings.keys() else {}
         stated = replace(self.signature, arguments=arguments)
         return replace(self, stated=stated, params={**self.params, **told}, settled=True)
+
+    def beside(self, function: Any) -> Op:
+        return self.for_candidate(function)
 
     def _check(self, args: Args) -> None:
         super()._check(args)

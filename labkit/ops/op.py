@@ -128,6 +128,10 @@ class Op(ABC):
         """The op that judges this candidate."""
         return self
 
+    def beside(self, function: Any) -> "Op":
+        """The op that judges the libraries which are shown beside this candidate."""
+        return self
+
     def rounded(self, given: Sequence[Any], dtype: Any) -> Args:
         """Private copies of the user's arguments, each in the dtype that the signature gives it."""
         values = [as_array(value) for value in given]

@@ -159,3 +159,11 @@ def test_a_convention_is_asked_about_the_output_that_diverged():
     args = np.float32([[1e-39, 1], [1e-39, 1]]), np.ones((2, 2), "f"), np.ones(2, "f")
     verdict = op.outputs(args)["dweight"].judge(np.float32([0, 7]))
     assert op.convention("jax", args, verdict).tolist() == ["flushes subnormals to zero", ""]
+
+
+def test_a_library_is_shown_on_the_arrays_that_the_candidate_takes():
+    pytest.importorskip("torch")
+    norm = Norm("layer_norm", "float32")
+    result = lk.compare("layer_norm", lambda x, w, b: norm.forward(x, w, b), against=["torch"])
+    mine, theirs = result.summary["results"]  # the candidate also gets the large cases
+    assert result.ok and mine - theirs == 3 * (4097 + 65537)

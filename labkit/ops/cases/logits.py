@@ -20,7 +20,7 @@ def _case(
     op: Layer, rng: np.random.Generator, family: str, x: Any, target: Any, optional: str = ""
 ) -> Drawn:
     x = np.atleast_2d(x)
-    arrays = (x, np.broadcast_to(target, len(x)).astype(np.int64))
+    arrays: tuple[Any, ...] = (x, np.broadcast_to(target, len(x)).astype(np.int64))
     if op.takes("dy"):
         shape = len(x) if op.settings["reduction"] == "none" else ()
         # A long row's gradients are too small for float16, unless the loss is scaled.
@@ -78,7 +78,8 @@ def draw(op: Layer, form: Format, rng: np.random.Generator, brief: bool) -> Iter
         yield _case(op, rng, "losses whose sum overflows float16", [[0, 40, 0]] * 4097, 0)
     for classes in _VOCABULARIES:
         phrase = f"{classes:,} classes"
-        yield from (_case(op, rng, *case, phrase) for case in _shaped(op, (2, classes), rng))
+        for family, x, target in _shaped(op, (2, classes), rng):
+            yield _case(op, rng, family, x, target, phrase)
     for terms in accumulating.lopsided(form, classes) if form.bits == 16 else ():
         yield _case(op, rng, "small weights after large ones", np.log(terms), 0, phrase)
 

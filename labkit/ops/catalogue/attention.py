@@ -34,6 +34,11 @@ def _row_sums(x: np.ndarray) -> np.ndarray:
     return x.sum(axis=-1, keepdims=True)
 
 
+def _seen(visible: Any) -> np.ndarray:
+    """As a column, the keys that some query attends to."""
+    return np.expand_dims(np.atleast_2d(visible).any(axis=-2), -1)
+
+
 def _roughly(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b for a budget. BLAS has no long double, so that is scaled to fit float64."""
     if a.dtype != np.longdouble:
@@ -111,7 +116,7 @@ class Weights:
         products = q @ _flipped(k)
         scores, visible = scale * products, np.ones(products.shape, bool)
         if settings["is_causal"]:
-            visible &= np.tri(*visible.shape[-2:], dtype=bool)
+            visible &= np.tri(q.shape[-2], k.shape[-2], dtype=np.bool)
         if mask is not None and mask.dtype == bool:
             visible &= mask
         elif mask is not None:
@@ -162,7 +167,7 @@ class Weights:
         tilted = _roughly(p * (self.scores - _row_sums(p * self.scores)), offsets)
         scatter += (2 * precision.stored + precision.rate(q.shape[-1])) * np.abs(tilted)
         slack = np.minimum(np.sqrt(_row_sums(moved) * spread(moved)), scatter)
-        used = self.visible.any(axis=-2)[..., None]
+        used = _seen(self.visible)
         lowest, highest = (sign * np.where(used, sign * v, -np.inf).max(-2) for sign in (-1, 1))
         farthest = np.maximum(highest[..., None, :] - value, value - lowest[..., None, :])
         slack = np.minimum(slack, np.maximum(farthest, 0))
@@ -183,11 +188,7 @@ def _forward(form: Format, q: Any, k: Any, v: Any, mask: Any = None, **settings:
     if not np.isfinite(v).all():
         value = _through(weights.p, weights.visible, v)
     # 0 * NaN may reach a query from a key that others use, but not from a slot that is masked off.
-    used = np.True_
-    if mask is not None:
-        used = np.atleast_2d(mask if mask.dtype == bool else mask != -np.inf).any(axis=-2)[
-            ..., None
-        ]
+    used = True if mask is None else _seen(mask if mask.dtype == bool else mask != -np.inf)
     size = np.abs(np.where(used, v, 0)).sum(axis=-2, keepdims=True)
     answer = Answer(np.where(weights.broken, np.nan, value), slack, any_zero=True)
     return or_not_finite(answer, weights.fragile | ~(size < form.accumulator.max))
@@ -324,7 +325,7 @@ class Attention(Layer):
     def shapes(self, dtype: Any, rows: int, length: int) -> list[tuple[Shape, np.dtype]] | None:
         """As many elements, in many short sequences."""
         head = (2, 128, attention.HEAD_SIZE)
-        shape = (-(-rows * length // math.prod(head)), *head)
+        shape: Shape = (-(-rows * length // math.prod(head)), *head)
         found = [(shape, np.dtype(dtype))] * (self._first + 3)
         mask = ((*shape[:-1], shape[-2]), np.dtype(dtype if self.additive else bool))
         return [*found, mask][: self.arity]
@@ -347,7 +348,7 @@ def _in_jax(jax: Any, q: Any, k: Any, v: Any, mask: Any = None, **params: Any) -
     def in_four_axes(x: Any) -> Any:
         return x.reshape(-1, *(1, *x.shape)[-3:])
 
-    keywords = {key: params[key] for key in ("is_causal", "scale") if key in params}
+    keywords: dict[str, Any] = {key: params[key] for key in ("is_causal", "scale") if key in params}
     if mask is not None:
         mask = jax.numpy.broadcast_to(mask, (*q.shape[:-1], k.shape[-2]))
         keywords["mask" if mask.dtype == bool else "bias"] = in_four_axes(mask)

@@ -16,7 +16,7 @@ from labkit.ops.signature import Argument, Signature
 from labkit.ops.spelling import NO_LIBRARY, by_differentiating
 from labkit.ops.summation import finite_part, inexact_loss, stored_roundoff
 
-_DEFAULTS = {"ignore_index": -100, "reduction": "mean", "label_smoothing": 0.0}
+_DEFAULTS: dict[str, Any] = {"ignore_index": -100, "reduction": "mean", "label_smoothing": 0.0}
 
 
 def _in_rows(logits: Any, target: Any, ignore_index: int) -> tuple[np.ndarray, ...]:

@@ -183,6 +183,9 @@ class _LayerNorm(Rowwise):
             return self._with_weight().for_candidate(function)
         return self
 
+    def beside(self, function: Any) -> Op:
+        return self.for_candidate(function)
+
     def outputs(self, args: Sequence[Any]) -> dict[str, Expected]:
         return self._with_weight().outputs(args) if len(args) > 1 else super().outputs(args)
 

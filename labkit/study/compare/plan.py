@@ -116,7 +116,8 @@ class Plan:
         cases_of: Callable[[Op, bool], list[Case]],
     ) -> tuple[Run, list[str]]:
         """The run, which is empty if no case ran, and the reasons why some did not."""
-        op = self.op.for_candidate(source)
+        first = next(iter(self.candidates.values()), source)
+        op = self.op.for_candidate(source) if role == "candidate" else self.op.beside(first)
         # A library that is only on show must not make every comparison slow.
         slow = role == "library" and isinstance(source, Vendor) and source.is_slow
         cases = cases_of(op, self.surveying or (slow and self.inputs is None))
