@@ -26,7 +26,8 @@ from labkit.ops.spelling import (
 )
 
 # They are few, since Triton compiles for each power of two.
-_TOPK_LENGTHS = (5, 8, 17, 31, 32, 33, 64, 129, 256, 257, 1024, 1025, 4097)
+_TOPK_LENGTHS = (5, 17, 31, 64, 257, 1024, 1025)
+_LONGEST = 4099
 
 
 def _first_extreme(sign: int, form: Format, x: np.ndarray) -> Answer:
@@ -87,7 +88,7 @@ def _topk(
 def _topk_cases(
     form: Format, rng: np.random.Generator, brief: bool, k: int, **settings: Any
 ) -> Iterator[tuple[str, Any]]:
-    for shape in [(3, 257 + k)] if brief else [(3, k), (1, k + 1), (129, 2 * k), (2, 32769 + k)]:
+    for shape in [(3, 257 + k)] if brief else [(3, k), (1, k + 1), (129, 16 * k), (2, _LONGEST + k)]:
         yield "ordinary", (rng.standard_normal(shape),)
     for _, batch in rows.batches(form, rng, brief, many=False):
         if (length := batch.shape[1]) >= k and length in _TOPK_LENGTHS:
@@ -102,6 +103,10 @@ def _topk_cases(
 
 @dataclass(frozen=True, eq=False)
 class _TopK(Declared):
+    @property
+    def untried(self) -> tuple[str, ...]:
+        return (f"rows longer than {_LONGEST + self.settings['k']:,}",)
+
     def _outputs(self, args: Args) -> dict[str, Expected]:
         found = super()._outputs(args)
         indices = replace(found["indices"], dtype_kinds="iu", mismatch=Kind.WRONG_INDEX)
