@@ -28,6 +28,7 @@ class Declared(Op):
     reference: Callable[..., Any]
     draw: Callable[..., Iterator[tuple[str, Any]]]
     large: Callable[[Op, Any, int], Iterator[Case]] | None = field(default=None, kw_only=True)
+    standard: bool = field(default=False, kw_only=True)  # each model spells these its own way
 
     def __post_init__(self) -> None:
         required = sum(not argument.optional for argument in self.signature.arguments)

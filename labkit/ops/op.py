@@ -57,6 +57,7 @@ class Op(ABC):
     conventions: tuple[Convention, ...] = field(default=(), kw_only=True)
     synonyms: tuple[str, ...] = field(default=(), kw_only=True)  # for "did you mean"
     blendable: bool = field(default=False, kw_only=True)  # takes alpha and beta, as in cuDNN
+    standard: bool = field(default=True, kw_only=True)  # else a user's op may take its name
     preconditions: Preconditions = field(default=Preconditions(), kw_only=True)
 
     elementwise: ClassVar[bool] = False

@@ -93,6 +93,6 @@ def register(
     """
     if not isinstance(name, str) or not name or not callable(reference):
         raise ArgumentError(f"register takes a name and a function, not {name!r}, {reference!r}.")
-    if name in _built_in():
+    if name in _built_in() and _built_in()[name].standard:
         raise ArgumentError(f"{name!r} is one of labkit's own ops. Choose another name.")
     _registered[name] = Recipe.checked(name, reference, example, arity, max_ulp, spellings)

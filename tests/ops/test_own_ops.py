@@ -272,3 +272,9 @@ def test_a_table_grows_past_32_bits_with_an_index_at_its_end():
 def test_a_bad_example_is_refused_with_its_cause(example, message):
     with pytest.raises(lk.LabkitError, match=message):
         lk.register("own", np.abs, example=example)
+
+
+@pytest.mark.parametrize("name", ["swiglu", "rms_norm", "rope"])
+def test_a_model_op_may_be_registered_under_its_usual_name(name):
+    lk.register(name, np.negative)
+    assert ops.get(name).expect([np.float32([2])]).want == -2

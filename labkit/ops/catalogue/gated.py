@@ -40,6 +40,7 @@ OPS = (
         _swiglu,
         arity=2,
         names=("gate", "up"),
+        standard=False,
         leeway=_leeway,
         max_ulp=FORMULA_ULPS,
         synonyms=("silu_and_mul", "silu_mul"),

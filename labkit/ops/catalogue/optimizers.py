@@ -144,7 +144,7 @@ def _in_torch(torch: Any, p: Any, g: Any, m: Any, v: Any, step: int, **params: A
     given = {**_DEFAULTS, **params}
     given.pop("state_dtype", None)
     weights, before = p.to(m.dtype), torch.tensor(step - 1.0)
-    state = [weights], [g.to(m.dtype)], [m], [v], [], [before]
+    state: Any = [weights], [g.to(m.dtype)], [m], [v], [], [before]
     import_module("torch.optim.adamw").adamw(*state, amsgrad=False, maximize=False, **given)
     return weights.to(p.dtype), m, v
 

@@ -57,7 +57,7 @@ def _topk_signature(k: Any, **settings: Any) -> Signature:
     if not (isinstance(k, int | np.integer) and k > 0):
         raise ArgumentError(f"topk's k must be a whole number from 1, not {k!r}.")
     outputs = Argument("values", f"... {k}"), Argument("indices", f"... {k}", np.int64)
-    return Signature((Argument("x", "... n"),), outputs, {"n": max(k, 64)})
+    return Signature((Argument("x", "... n"),), outputs, {"n": max(int(k), 64)})
 
 
 def _ranked(x: np.ndarray, largest: bool) -> np.ndarray:
@@ -88,7 +88,9 @@ def _topk(
 def _topk_cases(
     form: Format, rng: np.random.Generator, brief: bool, k: int, **settings: Any
 ) -> Iterator[tuple[str, Any]]:
-    for shape in [(3, 257 + k)] if brief else [(3, k), (1, k + 1), (129, 16 * k), (2, _LONGEST + k)]:
+    for shape in (
+        [(3, 257 + k)] if brief else [(3, k), (1, k + 1), (129, 16 * k), (2, _LONGEST + k)]
+    ):
         yield "ordinary", (rng.standard_normal(shape),)
     for _, batch in rows.batches(form, rng, brief, many=False):
         if (length := batch.shape[1]) >= k and length in _TOPK_LENGTHS:

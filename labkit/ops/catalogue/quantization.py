@@ -67,7 +67,7 @@ def _codes(blocks: np.ndarray, scale: np.ndarray, name: str) -> Answer:
 
 
 def _quantize(
-    form: Format, x: np.ndarray, dtype: Any, block: Any, max_floor: float, chosen: Any = None
+    form: Format, x: np.ndarray, *, dtype: Any, block: Any, max_floor: float, chosen: Any = None
 ) -> tuple[Answer, Answer]:
     """`chosen` holds the scales that an implementation gave."""
     blocks, name = _blocks(x, block), _name(dtype)

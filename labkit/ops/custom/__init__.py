@@ -41,6 +41,7 @@ class Recipe:
     ) -> "Recipe":
         if max_ulp is not None and not (isinstance(max_ulp, Real) and float(max_ulp) >= 0):
             raise ArgumentError(f"max_ulp must be a number of at least 0, not {max_ulp!r}.")
+        max_ulp = None if max_ulp is None else float(max_ulp)
         if arity is not None and not (isinstance(arity, int) and arity >= 1):
             raise ArgumentError(f"arity must be the number of arrays, at least 1, not {arity!r}.")
         if unknown := set(spellings or ()) - set(NO_LIBRARY):
