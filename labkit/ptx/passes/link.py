@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from labkit.errors import ExecutorLimit
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_CALL_DEPTH, MAX_INSTRUCTIONS, check_static_shared
+from labkit.ptx.passes.accumulators import withhold_products
 from labkit.ptx.passes.alloca import ARENA, ARENA_TOP, with_arena
 from labkit.ptx.passes.branches import dispatch, fits, functions_pointed_to, simplify_branches
 from labkit.ptx.passes.fusion import fuse
@@ -107,7 +108,7 @@ class _Linker:
         variables = self._used_variables()
         if not self.module.is_specific:
             check_static_shared(sum(v.size for v in variables.values() if v.space == "shared"))
-        self.body = spell_out(self.body, self.module.sm)
+        self.body = withhold_products(spell_out(self.body, self.module.sm))
         if any(Symbol(RESERVED.name) in instruction.operands for instruction in self.body):
             variables[RESERVED.name] = RESERVED
         return Routine(entry.params, self.body, variables, pointed_to)

@@ -183,18 +183,60 @@ def test_one_thread_frees_a_stage_for_its_warpgroup(seed):
 FILLED = f"{BULK} wait(&full, 0); float sum[4] = {{}}; start_product(sum, s);"
 
 
+def test_writing_the_operand_of_a_product_in_flight_races():
+    rest = "__syncthreads(); s[t] = 0; finish_product(sum); y[t] = sum[0];"
+    assert "race" in traced(FILLED + rest, x=HALVES, threads=128)[1]
+
+
+WAIT_FOR_OLDER = 'PTX("wgmma.wait_group.sync.aligned 1;");'
+COPIED = 'float copy; asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "f"(sum[0]));'
+# x starts with 0, and the compiler cannot know.
+IS_SO, IS_NOT = "*(volatile short*)x == 0", "*(volatile short*)x != 0"
+GUARDED_WAIT = """PTX("{ .reg .pred p; setp.ne.s32 p, %%0, 0;"
+  "@p wgmma.wait_group.sync.aligned 0; }", "r"(int(%s)));"""
+STORE = 'PTX("st.f32 [%0], %1;", "l"(y + t), "f"(sum[0]));'
+
+
 @pytest.mark.parametrize(
-    "rest",
+    "sound, early",
     [
-        pytest.param("y[t] = sum[0]; finish_product(sum);", id="its result is read"),
+        pytest.param(f"finish_product(sum); {STORE}", f"{STORE} finish_product(sum);", id="plain"),
         pytest.param(
-            "__syncthreads(); s[t] = 0; finish_product(sum); y[t] = sum[0];",
-            id="its operand is written",
+            f"float other[4] = {{}}; start_product(other, s); {WAIT_FOR_OLDER} {STORE}",
+            WAIT_FOR_OLDER + STORE,
+            id="a group that is spared",
+        ),
+        pytest.param(
+            f"{COPIED} finish_product(sum); sum[0] = copy; {STORE}",
+            f"{COPIED} sum[0] = copy; {STORE}",
+            id="a copy",
+        ),
+        pytest.param(
+            f"if ({IS_SO}) finish_product(sum); {STORE}",
+            f"if ({IS_NOT}) finish_product(sum); {STORE}",
+            id="a wait on one path",
+        ),
+        pytest.param(GUARDED_WAIT % IS_SO + STORE, GUARDED_WAIT % IS_NOT + STORE, id="a guard"),
+        pytest.param(
+            'finish_product(sum); asm volatile("abs.f32 %0, %0;" : "+f"(sum[0]));' + STORE,
+            'asm volatile("abs.f32 %0, %0;" : "+f"(sum[0])); finish_product(sum);' + STORE,
+            id="changed in place",
         ),
     ],
 )
-def test_a_product_in_flight_races(rest):
-    assert "race" in traced(FILLED + rest, x=HALVES, threads=128)[1]
+def test_a_product_lands_only_at_its_wait(sound, early):
+    want = np.tile(HALVES[:128].reshape(2, 8, 8).sum(axis=(0, 2))[::2], 32)
+    y, events = traced(FILLED + sound, x=HALVES, threads=128)
+    assert np.array_equal(y, want) and not events
+    assert np.isnan(run(FILLED + early, x=HALVES, threads=128)).all()
+    y, events = traced(FILLED + early, x=HALVES, threads=128)
+    assert np.isnan(y).all() and events == {"race"}
+
+
+def test_an_early_read_leaves_the_product_whole():
+    body = f"{FILLED} {STORE} finish_product(sum); y[t] = isnan(y[t]) ? sum[0] : -1;"
+    sound = f"{FILLED} finish_product(sum); {STORE}"
+    assert np.array_equal(run(body, HALVES, 128), run(sound, HALVES, 128))
 
 
 def box_at(tensor, box, corner, **options):

@@ -18,7 +18,6 @@ from labkit.ptx.observers.probes import (
     probe,
     replay,
 )
-from labkit.ptx.observers.races.accumulators import early_reads
 from labkit.ptx.observers.races.cells import define_cells
 from labkit.ptx.observers.races.gates import gates_in
 from labkit.ptx.observers.races.idle import IdleReaders, Uses
@@ -26,6 +25,7 @@ from labkit.ptx.observers.races.layout import Covers, Role
 from labkit.ptx.observers.races.order import PREFIX, define_order
 from labkit.ptx.observers.races.reach import ANYWHERE, Origins, Reach
 from labkit.ptx.observers.races.roles import is_narrow, roles_in
+from labkit.ptx.passes.accumulators import early_reads
 from labkit.ptx.passes.branches import names_its_lanes
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.syntax.tree import Immediate, Instruction, Negated, Operand, Register
@@ -54,7 +54,7 @@ class RacePlan(Plan):
         for i in self.body:
             self._follow(i)
         if early := early_reads(self.body):
-            self._count_products(early)
+            self._count_products({i: read.product for i, read in early.items()})
 
     @staticmethod
     def define(unit: Unit) -> None:
