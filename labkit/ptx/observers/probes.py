@@ -11,11 +11,11 @@ from labkit.ptx.codegen.instructions import lower_instruction
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import copying
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I32, LANES, VOID, Value
 from labkit.ptx.passes.fusion import literal_registers
 from labkit.ptx.passes.link import Routine
+from labkit.ptx.passes.meanings import copying
 from labkit.ptx.passes.recursion import callee_of
 from labkit.ptx.syntax.tree import Address, Group, Instruction, Register
 

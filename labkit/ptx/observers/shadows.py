@@ -83,7 +83,6 @@ class Piece(NamedTuple):
     size: Value
     valid: Value  # the bytes that are read
     barrier: Value  # 0 if it lands by its own thread's wait
-    token: Value  # four bytes that stay with the piece
 
 
 @contextmanager
@@ -93,7 +92,7 @@ def piece_hook(
     """Define a `watch_async`. It ends by calling the one that was there before it."""
     types = (POINTER, I32, I32, I32, I64, I64, I32, I32, I64, POINTER)
     code = unit.function(name, I32, *types)
-    pointer, event, *rest = code.arguments
+    pointer, event, *rest, _ = code.arguments
     worker = Record(Worker, pointer)
     yield code, Piece(worker, (event & 1).ne(0), (event & 2).ne(0), *rest)
     earlier = Record(state, worker[field])["earlier_hook"]

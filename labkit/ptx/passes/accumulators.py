@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import commits_products, product_groups_spared
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.liveness import Numbering
+from labkit.ptx.passes.meanings import commits_products, product_groups_spared
 from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register
 
 _OLDEST = 8  # commits since a product. No wait spares more groups in practice

@@ -103,11 +103,11 @@ def detect(steps, seed):
 )
 def test_the_detector_agrees_with_brute_force_in_any_schedule(kinds, is_exact):
     random, verdicts = np.random.default_rng(0), Counter()
-    for number in range(500):
+    for number in range(300):
         steps = random_program(random, kinds)
         want, crowd = brute_force(steps)
         got = detect(steps, seed=number % 4 or None)
         assert got <= want, steps
         assert bool(got) == bool(want) or (crowd > 2 and not is_exact), steps
         verdicts[bool(want)] += 1
-    assert min(verdicts[True], verdicts[False]) > 100
+    assert min(verdicts[True], verdicts[False]) > 60

@@ -143,6 +143,9 @@ SOUND = {
         "atomicExch(c, 0)", "*c = 0"
     ),
     "a flag": FLAG.replace("FENCE", "__syncthreads(); __threadfence();"),
+    "a queue for a lock": """volatile int* serving = c + 1; int mine = lane ? 0 : atomicAdd(c, 1);
+    if (!lane) { while (*serving != mine) {}
+    y[0] += 1; __threadfence(); *serving = *serving + 1; }""",
     "a shared flag": SHARED_FLAG.replace("FENCE", "__threadfence_block();"),
     "an early exit": "volatile int* found = c; if (!*found && x[t] == 40) *found = 1 + b;",
     "a loop of atomicCAS": """int old = *c, guess; do { guess = old;

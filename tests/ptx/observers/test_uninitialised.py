@@ -56,6 +56,8 @@ SOUND = {
     half2 v = ((half2*)s)[t ^ 1]; y[t] = __low2float(__hmul2(v, v));""",
     "copied and never used": SOME
     + "s[t + 64] = s[t]; __syncthreads(); if (t < 3) y[t] = s[66 - t];",
+    "a bit field": """struct Bits { unsigned a : 3, b : 7, c : 22; } *p = (Bits*)s;
+    p[t].b = t; __syncthreads(); c[t] = p[t ^ 1].b;""",
     "overwritten": SOME + "((volatile float*)y)[t] = s[t]; ((volatile float*)y)[t] = 1;",
 }
 

@@ -11,7 +11,7 @@ from ctypes import c_uint32, c_uint64, c_void_p
 from enum import IntEnum
 
 from labkit.ptx.llvm.builder import Builder, Unit
-from labkit.ptx.llvm.values import I1, I8, I16, I32, I64, LANES, POINTER, VOID, Type, Value
+from labkit.ptx.llvm.values import I1, I8, I16, I32, I64, LANES, POINTER, VOID, Type, Value, integer
 from labkit.ptx.observers.marks.products import POOL
 from labkit.ptx.observers.shadows import Span, each_region, entry, piece_hook, span_at
 from labkit.ptx.runtime.layout import Record, Worker
@@ -158,6 +158,7 @@ class Engine:
         size: Value,
         brings_marks: Value,
         at_once: Callable[[Value], Value | int],
+        writes: bool = False,
     ) -> Iterator[tuple[Span, Value, Value]]:
         """For each lane whose access may move a mark: its span, the lane, and the span's marks.
 
@@ -173,6 +174,12 @@ class Engine:
                 left = code.variable(I32, there)
                 with code.when(is_whole & ~brings_marks):
                     left.set(at_once(shadow.offset(span.offset * self.width)))
+                if not writes:  # lanes that share a few elements mostly find no mark near them
+                    is_near = (everyone - span.offset < size.resize(64) * (LANES - 1)).ballot()
+                    has_room = span.region["readable"] - span.offset >= size.resize(64) * LANES
+                    is_close = (there & ~is_near).eq(0) & span.region["stride"].eq(0) & has_room
+                    with code.when(is_close & ~is_whole):
+                        left.set(there & at_once(shadow.offset(span.offset * self.width)))
                 with code.each_lane(left.get()) as lane:
                     offset = addresses.offset(lane * 8).load(I64) - origin
                     marks = shadow.offset(self._copy_of(span, offset, self.thread + lane))
@@ -208,12 +215,13 @@ class Engine:
         code.leave()
 
     def _has_marks(self, marks: Value, size: Value) -> Value:
-        """For the commonest size this takes one load. For others it is yes."""
-        found = self.code.variable(I32, 1)
-        with self.code.when(size.eq(4)):
-            word = marks.load(self.mark.vector(4)).ne(0)
-            found.set(word.bitcast(Type("i4", 4)).resize(32))
-        return found.get().ne(0)
+        code, found = self.code, self.code.variable(I1, 0)
+        fours = integer(4 * self.mark.bits)
+        with code.count(size // 4) as index:
+            found.set(found.get() | marks.offset(index * (4 * self.width)).load(fours).ne(0))
+        with code.count(size, size & -4) as index:
+            found.set(found.get() | marks.offset(index * self.width).load(self.mark).ne(0))
+        return found.get()
 
     def _put(self) -> None:
         """The opposite. `pairs`, if not null, says where in the stage each two bytes are."""
@@ -230,7 +238,11 @@ class Engine:
             code.fill(marks, 0, (size * (LANES * self.width)).resize(64))
             return 0
 
-        with self._each_access(lanes, addresses, size, is_marked, at_once) as (span, lane, marks):
+        with self._each_access(lanes, addresses, size, is_marked, at_once, True) as (
+            span,
+            lane,
+            marks,
+        ):
             with code.when(~is_marked):
                 code.fill(marks, 0, (size * self.width).resize(64))
             with code.when(is_marked), code.count(size) as byte:

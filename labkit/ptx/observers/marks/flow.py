@@ -10,16 +10,6 @@ import numpy as np
 from labkit.ptx.codegen import access
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import (
-    Byte,
-    absorbing_value,
-    byte_flow,
-    bytes_of,
-    extended,
-    size_moved,
-    size_of,
-    vector_length,
-)
 from labkit.ptx.llvm.values import I16, LANES, POINTER, Value, integer
 from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES, STAGE, Engine, Move, State
 from labkit.ptx.observers.marks.products import Element, Operands
@@ -38,6 +28,16 @@ from labkit.ptx.observers.probes import (
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import Liveness, Numbering, registers_derived_from
+from labkit.ptx.passes.meanings import (
+    Byte,
+    absorbing_value,
+    byte_flow,
+    bytes_of,
+    extended,
+    size_moved,
+    size_of,
+    vector_length,
+)
 from labkit.ptx.runtime.layout import Record
 from labkit.ptx.syntax.tree import (
     TYPE_BITS,

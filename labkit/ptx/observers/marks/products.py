@@ -12,8 +12,8 @@ import numpy as np
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.isa.matrices import Fragment, product_of
-from labkit.ptx.isa.meanings import Byte, bytes_of
 from labkit.ptx.llvm.values import I32, Value
+from labkit.ptx.passes.meanings import Byte, bytes_of
 from labkit.ptx.syntax.tree import Group, Immediate, Instruction, Operand
 
 POOL = 256 + 16  # lines, of the widest product

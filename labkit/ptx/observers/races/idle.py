@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import is_conjunction
 from labkit.ptx.llvm.values import I32, Value
 from labkit.ptx.observers.decisions import decisions
 from labkit.ptx.observers.probes import replay
 from labkit.ptx.passes.flow import Block, build_blocks, flatten, schedule
+from labkit.ptx.passes.meanings import is_conjunction
 from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register, Special, leaves
 
 _POSITIONS = ("%tid", "%ntid", "%laneid")

@@ -5,7 +5,6 @@ from functools import partial
 from labkit.ptx.codegen import access
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import commits_products, product_groups_spared, size_moved
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I32, LANES, POINTER, Value, integer
 from labkit.ptx.observers.probes import (
@@ -28,6 +27,7 @@ from labkit.ptx.observers.races.roles import is_narrow, roles_in
 from labkit.ptx.passes.accumulators import early_reads
 from labkit.ptx.passes.branches import names_its_lanes
 from labkit.ptx.passes.link import Routine
+from labkit.ptx.passes.meanings import commits_products, product_groups_spared, size_moved
 from labkit.ptx.syntax.tree import Immediate, Instruction, Negated, Operand, Register
 
 _MBARRIER_BYTES = 8

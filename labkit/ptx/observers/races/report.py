@@ -5,7 +5,7 @@ from labkit.ptx.observers.findings import Finding
 from labkit.ptx.observers.observer import Scene
 from labkit.ptx.observers.races.layout import NO_REGION, Access, Distance, Race, Role
 from labkit.ptx.observers.races.plan import RacePlan
-from labkit.ptx.syntax.tree import Instruction
+from labkit.ptx.passes.meanings import wait_for
 
 
 class _Side:
@@ -48,7 +48,7 @@ def describe(race: Race, plan: RacePlan, scene: Scene) -> Finding:
 
 def _remedy(earlier: _Side, later: _Side, distance: Distance, plan: RacePlan) -> str:
     if earlier.access.role(Role.IN_FLIGHT | Role.DETACHED):
-        return f"A wait is likely missing: {_wait_for(earlier.instruction)}."
+        return f"A wait is likely missing: {wait_for(earlier.instruction)}."
     sides = earlier, later
     if distance == Distance.BLOCKS and all(side.access.role(Role.STRONG) for side in sides):
         return "An atomic of block scope is not atomic between blocks: drop its _block."
@@ -84,13 +84,3 @@ def _updates(side: _Side, plan: RacePlan) -> bool:
     own = [i for i in plan.roles if i.location == side.instruction.location]
     loaded = {i.sources[0] for i in own if i.does(Effect.LOAD)}
     return any(i.does(Effect.STORE) and i.sources[0] in loaded for i in own)
-
-
-def _wait_for(i: Instruction) -> str:
-    if i.does(Effect.MATRIX_PRODUCT):
-        return "wgmma.wait_group, after wgmma.commit_group"
-    if any(modifier.startswith("mbarrier") for modifier in i.modifiers):
-        return "the thread must see the phase of the copy's mbarrier complete"
-    if "bulk" in i.modifiers:
-        return "cp.async.bulk.wait_group, after cp.async.bulk.commit_group"
-    return "cp.async.wait_group after a commit, or the pipeline's or barrier's wait"

@@ -7,10 +7,10 @@ thread does with the value does.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from labkit.ptx.isa import meanings
 from labkit.ptx.isa.effects import Effect
 from labkit.ptx.observers.probes import address_in, touches_memory
 from labkit.ptx.observers.races.layout import Role
+from labkit.ptx.passes import meanings
 from labkit.ptx.passes.fusion import literal_registers
 from labkit.ptx.passes.waiting import SPIN
 from labkit.ptx.syntax.tree import Group, Immediate, Instruction, Operand, Register, registers_in
@@ -47,7 +47,8 @@ class _Reads:
         for i in body:
             for register in i.writes():
                 self._writers[register].append(i)
-        self._used = {register for i in body if i.opcode != SPIN for register in i.reads()}
+        spins = {i for i in body if i.name == SPIN}
+        self._used = {register for i in body if i not in spins for register in i.reads()}
         comparisons = [i for i in body if meanings.compares(i)]
         self._compared = self._feeding(x for i in comparisons for x in i.sources)
         on_integers = [x for i in comparisons if not i.does(Effect.ARITHMETIC) for x in i.sources]
@@ -56,11 +57,12 @@ class _Reads:
         if any(self._reaches(i, self._tested) for i in shared):  # one thread may look for all
             self._tested.update(r for i in shared if i.does(Effect.STORE) for r in i.reads())
 
-        spun = {register for i in body if i.opcode == SPIN for register in i.reads()}
+        spun = {register for i in spins for register in i.reads()}
         polls = [i for i in accesses if self._reaches(i, spun & self._compared)]
         self._polls = set(polls)
         # The first look is often outside the loop.
-        self._polled = {place for i in polls for place in (address_in(i), i.location) if place}
+        self._polled_addresses = set(map(address_in, polls))
+        self._polled_lines = {i.location for i in polls if i.location}
         atomics = [i for i in accesses if i.does(Effect.ATOMIC)]
         self._expected = self._feeding(filter(None, map(meanings.expected_by, atomics)))
         self._before_bound: set[Instruction] = set()
@@ -94,14 +96,16 @@ class _Reads:
             return role | Role.ACQUIRES if self._reaches(i, self._used) else role
         if meanings.is_atomic_access(i) or self._is_flag(i):
             return _OBSERVES
-        # A guess for a compare-and-swap, or a look at whether an atomicMax is worth making.
+        # A guess for a compare-and-swap, a look at whether an atomicMax is worth making,
+        # or another look at a flag.
         is_peek = i in self._before_bound and self._reaches(i, self._compared)
+        is_peek |= meanings.is_uncached(i) and address_in(i) in self._polled_addresses
         return Role.STRONG if is_peek or self._reaches(i, self._expected) else Role.READS
 
     def _is_flag(self, i: Instruction) -> bool:
         if not meanings.is_uncached(i):
             return i in self._polls and not any(x.does(Effect.POLL) for x in self._polls)
-        is_polled = address_in(i) in self._polled or i.location in self._polled
+        is_polled = address_in(i) in self._polled_addresses or i.location in self._polled_lines
         if is_polled and self._reaches(i, self._compared):
             return True
         return i.space != "shared" and self._reaches(i, self._tested)

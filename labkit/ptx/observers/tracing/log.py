@@ -31,6 +31,7 @@ _EXCUSED = {
     (Kind.COMPARED, Kind.NAN_LOST),
 }
 _PRODUCT_OPERANDS = "The operands are the largest of the row and of the column, and the sum so far."
+_MANY_ROOTS, _COMPARED_DEPTH = 256, 6
 _SHOWN_AS = {F64: np.float64, F16: np.float16}
 
 
@@ -71,7 +72,7 @@ class Log:
         first: dict[Finding, int] = {}
         notes: dict[Finding, str] = {}
         causes: dict[Finding | None, set[Finding]] = defaultdict(set)
-        for index, row, effect, astray in self._walk(sorted(roots)):
+        for index, row, effect, astray in self._walk(self._unlike(sorted(roots))):
             first[row] = min(index, first.get(row, index))
             causes[effect].add(row)
             if astray and row.event == "inf_born":
@@ -89,6 +90,26 @@ class Log:
 
         place(first)
         return [self._finding(row, first[row], notes.get(row, "")) for row in ordered]
+
+    def _unlike(self, roots: list[Root]) -> list[Root]:
+        """A large output has many elements with one story. The first stands for the others."""
+        if len(roots) < _MANY_ROOTS:
+            return roots
+        stories = self._stories(np.array([root.event for root in roots]), _COMPARED_DEPTH)
+        unlike: dict[object, Root] = {}
+        for root, story in zip(roots, stories.tolist(), strict=True):
+            unlike.setdefault((story, root.is_nan, bool(root.astray)), root)
+        return list(unlike.values())
+
+    def _stories(self, events: np.ndarray, depth: int) -> np.ndarray:
+        """Numbers that are equal only for events whose causes are alike all the way back."""
+        if not depth or not events.any():
+            return events
+        distinct, inverse = np.unique(events, return_inverse=True)
+        records = self.records[distinct]
+        parents = self._stories(records["parents"].ravel(), depth - 1).reshape(len(distinct), -1)
+        rows = np.column_stack([records["site"], records["kind"], parents]).astype(np.uint32)
+        return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1][inverse]
 
     def _walk(self, roots: list[Root]) -> Iterator[tuple[int, Finding, Finding | None, str]]:
         """Each event to show: its index, its row, the row that it led to, and a wrong element."""

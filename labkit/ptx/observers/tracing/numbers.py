@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from labkit.ptx.codegen.formats import FLOAT_TYPES
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import Formula, formula
+from labkit.ptx.passes.meanings import Formula, formula
 from labkit.ptx.runtime.image import immediate_bits
 from labkit.ptx.syntax.tree import TYPE_BITS, Group, Immediate, Instruction, Operand, Register
 

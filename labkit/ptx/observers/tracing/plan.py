@@ -5,15 +5,12 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
 from labkit.ptx.codegen.formats import E4M3, E5M2, F64, FLOAT_TYPES, Format
 from labkit.ptx.codegen.operation import Operation
-from labkit.ptx.isa import meanings
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import Byte, Formula, bytes_of, size_of
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.llvm.values import I32, I64, LANES, Value, split
 from labkit.ptx.observers.decisions import decisions
@@ -30,7 +27,9 @@ from labkit.ptx.observers.tracing.numbers import (
     result_type,
 )
 from labkit.ptx.observers.tracing.rules import CauseEngine
+from labkit.ptx.passes import meanings
 from labkit.ptx.passes.link import Routine
+from labkit.ptx.passes.meanings import Byte, Formula, bytes_of, size_of
 from labkit.ptx.syntax.tree import TYPE_BITS, Group, Immediate, Instruction, Operand, Register
 
 _FORMATS = {**FLOAT_TYPES, "tf32": FLOAT_TYPES["f32"], UPPER_WORD: (Format(11, 20), 1)}
@@ -138,7 +137,7 @@ class CausePlan(Flow):
         type_, staged = i.types[0], self.fetch(i)
         count, size = meanings.vector_length(i), TYPE_BITS[type_] // 8
         value = i.sources[1]
-        if type_ not in FLOAT_TYPES or "add" not in i.modifiers:
+        if type_ not in FLOAT_TYPES or not meanings.adds(i):
             new = self.join(self.spare(), self.slots_of(*i.sources[1:]))
             self.give_all(i, staged)
             return self.put(i, [[new]] * len(staged), merges=not meanings.overwrites(i))
@@ -280,8 +279,8 @@ class CausePlan(Flow):
         count = len(columns[0])
         rule = Rule.COMPARISON if i.does(Effect.COMPARE) else Rule.ARITHMETIC
         extra = [Number(slots=self.slots_of(*i.sources[2:]))] if rule == Rule.COMPARISON else []
-        can_flush = "ftz" in i.modifiers and (types[0] != "f64" or type_ == "f32")
-        unflushed = replace(i, modifiers=tuple(m for m in i.modifiers if m != "ftz"))
+        unflushed = meanings.without_flushing(i)
+        can_flush = unflushed.name != i.name and (types[0] != "f64" or type_ == "f32")
 
         def flushed(op: Operation) -> Value:
             one, other = (replay(op, twin)[i.writes()[0]] for twin in (i, unflushed))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
-from labkit.ptx.isa.meanings import Formula
 from labkit.ptx.llvm.builder import Builder, Unit
 from labkit.ptx.llvm.values import DOUBLE, FLOAT, I1, I16, I32, I64, LANES, POINTER, VOID, Value
 from labkit.ptx.observers.marks.engine import PIECE_BYTES, Engine
@@ -29,6 +28,7 @@ from labkit.ptx.observers.tracing.causes import (
     Rule,
 )
 from labkit.ptx.observers.tracing.truth import Real, choose, evaluate
+from labkit.ptx.passes.meanings import Formula
 from labkit.ptx.runtime.layout import Record
 
 # The math library answers an argument that is this large with a constant infinity. That too is an

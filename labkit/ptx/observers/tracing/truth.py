@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from labkit.ptx.isa.meanings import Formula
 from labkit.ptx.llvm.values import DOUBLE, I1, Value
+from labkit.ptx.passes.meanings import Formula
 
 
 def _libm(name: str, number: Value) -> Value:

@@ -4,13 +4,13 @@ from enum import Enum, auto
 
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.isa.effects import Effect
-from labkit.ptx.isa.meanings import clears_bits, overwrites
 from labkit.ptx.llvm.builder import Unit
 from labkit.ptx.observers.marks.engine import ALL_LANES, BLOCK_LANES
 from labkit.ptx.observers.marks.flow import Flow
 from labkit.ptx.observers.probes import probe, touches_memory
 from labkit.ptx.observers.uninitialised.origins import ORIGINATE, USE, UnsetEngine
 from labkit.ptx.passes.link import Routine
+from labkit.ptx.passes.meanings import clears_bits, overwrites
 from labkit.ptx.syntax.tree import Address, Instruction, Register
 
 _REACH_MEMORY = (Effect.LOAD, Effect.STORE, Effect.ATOMIC, Effect.TRANSFER)

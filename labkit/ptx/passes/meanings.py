@@ -76,6 +76,25 @@ def is_conjunction(instruction: Instruction) -> bool:
     return instruction.name == "and.pred"
 
 
+def wait_for(i: Instruction) -> str:
+    """In words, what must come before asynchronous work can be relied on."""
+    if i.does(Effect.MATRIX_PRODUCT):
+        return "wgmma.wait_group, after wgmma.commit_group"
+    if any(modifier.startswith("mbarrier") for modifier in i.modifiers):
+        return "the thread must see the phase of the copy's mbarrier complete"
+    if "bulk" in i.modifiers:
+        return "cp.async.bulk.wait_group, after cp.async.bulk.commit_group"
+    return "cp.async.wait_group after a commit, or the pipeline's or barrier's wait"
+
+
+def without_flushing(instruction: Instruction) -> Instruction:
+    return replace(instruction, modifiers=tuple(m for m in instruction.modifiers if m != "ftz"))
+
+
+def adds(atomic: Instruction) -> bool:
+    return "add" in atomic.modifiers
+
+
 def commits_products(instruction: Instruction) -> bool:
     return instruction.name.startswith("wgmma.commit_group")
 
@@ -235,8 +254,21 @@ def _bitwise(instruction: Instruction, sources: list[Operand], size: int) -> _By
         and absorbing is not None
         and source.value >> 8 * index & 0xFF == absorbing & 0xFF
     }
+    if absorbing == 0 and isinstance(mask := sources[-1], Immediate):
+        settled |= _bytes_of_cleared_field(mask.value % 256**size, size)
     values = [_value(source, size) for source in sources]
     return [[] if i in settled else [b for value in values for b in value[i]] for i in range(size)]
+
+
+def _bytes_of_cleared_field(mask: int, size: int) -> set[int]:
+    """A bit field is set by clearing it first. Its bytes then count as new, though in part."""
+    width = 1 if size == 2 and mask < 256 else size  # bytes are held in 16 bits
+    keeps_top = mask >> 8 * width - 1
+    return (
+        {i for i in range(width) if keeps_top and mask >> 8 * i & 0xFF != 0xFF}
+        if mask.bit_count() > 1
+        else set()
+    )
 
 
 def _shifted(instruction: Instruction, sources: list[Operand], size: int) -> _Bytes | None:
@@ -265,7 +297,7 @@ def _inserted(_: Instruction, sources: list[Operand], size: int) -> _Bytes | Non
         case [field, whole, Immediate(start), Immediate(length)]:
             new, old = _value(field, size), _value(whole, size)
             return [
-                _field(new, low, min(low + 8, length)) + ([] if 0 <= low <= length - 8 else kept)
+                _field(new, low, min(low + 8, length)) + ([] if -8 < low < length else kept)
                 for low, kept in zip(range(-start, 8 * size - start, 8), old, strict=True)
             ]
     return None
