@@ -8,7 +8,7 @@
 
 #define C10_DEVICE __device__
 #define C10_HOST __host__
-#define C10_HOST_DEVICE __host__ __device__
+#define C10_HOST_DEVICE __device__
 #define C10_ALWAYS_INLINE __forceinline__
 #define C10_RESTRICT __restrict__
 #define C10_WARP_SIZE 32
