@@ -19,6 +19,8 @@ from tests.gpu.recordings import Run
 from tests.ptx.conformance.fusion import FUSIONS
 from tests.ptx.conformance.instructions import BATCHES
 from tests.ptx.tensor_cores.forms import FORMS, LATER
+from tests.ptx.tensor_cores.transfers import PIPELINES, TRANSFERS
+from tests.ptx.tensor_cores.wmma import LATER_WMMAS, WMMAS
 
 Inputs = Sequence[np.ndarray]
 
@@ -42,9 +44,9 @@ class Subject(ABC):
     @abstractmethod
     def run(self, inputs: Inputs, device: str) -> np.ndarray: ...
 
-    @abstractmethod
     def disagreements(self, inputs: Inputs, gpu: np.ndarray, cpu: np.ndarray) -> list[str]:
         """A line for each way in which the outputs differ by more than they may."""
+        return _described(~leeway.identical(gpu, cpu), gpu, cpu)
 
     @abstractmethod
     def fingerprint(self, inputs: Inputs) -> str:
@@ -87,9 +89,6 @@ class Fusion(Subject):
     def run(self, inputs: Inputs, device: str) -> np.ndarray:
         return self.case.run(inputs[0], device)
 
-    def disagreements(self, inputs: Inputs, gpu: np.ndarray, cpu: np.ndarray) -> list[str]:
-        return _described(~leeway.identical(gpu, cpu), gpu, cpu)
-
     def fingerprint(self, inputs: Inputs) -> str:
         return _fingerprint(self.case.kernel())
 
@@ -112,11 +111,24 @@ class MatrixProduct(Subject):
         d, a, b = self.form.dtypes
         return self.form.run(*map(np.ndarray.view, inputs, (a, b, d)), device)
 
-    def disagreements(self, inputs: Inputs, gpu: np.ndarray, cpu: np.ndarray) -> list[str]:
-        return _described(~leeway.identical(gpu, cpu), gpu, cpu)
-
     def fingerprint(self, inputs: Inputs) -> str:
         return _fingerprint(self.form.kernel())
+
+
+class WarpKernel(Subject):
+    """A kernel of wmma, matrix moves, asynchronous copies or mbarriers."""
+
+    def __init__(self, case: Any) -> None:
+        self.case, self.name, self.sm, self.last_sm = case, case.name, case.sm, case.last_sm
+
+    def samples(self) -> Iterator[Sample]:
+        yield Sample(self.case.inputs(), recorded=True)
+
+    def run(self, inputs: Inputs, device: str) -> np.ndarray:
+        return self.case.run(*inputs, device)
+
+    def fingerprint(self, inputs: Inputs) -> str:
+        return _fingerprint(self.case.kernel())
 
 
 class BundledKernel(Subject):
@@ -146,7 +158,11 @@ class BundledKernel(Subject):
 def subjects(kind: str) -> dict[str, Subject]:
     """By name: all the "instructions", "fusions" or "kernels"."""
     made: dict[str, Iterator[Subject]] = {
-        "instructions": chain(map(Instructions, BATCHES), map(MatrixProduct, FORMS + LATER)),
+        "instructions": chain(
+            map(Instructions, BATCHES),
+            map(MatrixProduct, FORMS + LATER),
+            map(WarpKernel, [*WMMAS, *LATER_WMMAS, *TRANSFERS, *PIPELINES]),
+        ),
         "fusions": map(Fusion, FUSIONS),
         "kernels": map(BundledKernel, all_variants()),
     }

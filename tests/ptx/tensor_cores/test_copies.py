@@ -1,7 +1,5 @@
 """Asynchronous work lands at its wait and no sooner, and all that it touches is checked."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -9,21 +7,12 @@ import labkit as lk
 from labkit import ptx
 from labkit.ptx.isa import tensor_maps
 
+from .transfers import BULK, COPY_OUT, OWN, PIPELINES, SIGNAL, TRANSFERS, kernel
+
 pytestmark = pytest.mark.xdist_group("tensor cores")
 
-KERNELS = Path(__file__).parent / "kernels"
 X = np.arange(1, 129, dtype=np.float32)
 HALVES = np.arange(512).astype(np.float16) % 7
-
-
-def kernel(body, x="const float* x"):
-    return lk.Kernel(
-        f"""{(KERNELS / "copies.cu").read_text()}
-        __global__ void k({x}, float* y) {{
-          __shared__ __align__(1024) float s[128]; __shared__ Barrier full, empty;
-          int t = threadIdx.x; {body} }}""",
-        arch="H100",
-    )
 
 
 def run(body, x=X, threads=32, blocks=1, **options):
@@ -38,10 +27,11 @@ def traced(body, **options):
     return y, set(trace.events["event"])
 
 
-COPY_OUT = "for (int i = t; i < 128; i += 32) y[i] = s[i];"
-OWN = "fetch(s + 4 * t, x + 4 * t);"
-BULK = "init(&full, 1); if (t == 0) { expect(&full, 512); fetch(s, x, 512, &full); }"
-SIGNAL = 'PTX("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];", SHARED(&full));'
+@pytest.mark.parametrize("transfer", TRANSFERS, ids=lambda transfer: transfer.name)
+def test_words_arrive_where_the_isa_says(transfer):
+    (x,) = transfer.inputs()
+    want = np.float32(transfer.want(x))
+    assert transfer.run(x, "cpu").tobytes() == want.tobytes().ljust(512, b"\0")
 
 
 @pytest.mark.parametrize(
@@ -124,38 +114,9 @@ def test_a_misuse_faults(body, words):
         run(body)
 
 
-def test_a_bulk_reduction_within_shared_memory():
-    name = "cp.reduce.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes.max.u32"
-    body = f"""{BULK} init(&empty, 1); wait(&full, 0);
-      if (t == 0) {{
-        expect(&empty, 256);
-        PTX("{name} [%0], [%1], 256, [%2];",
-            SHARED(s), SHARED(s + 64), SHARED(&empty));
-      }}
-      wait(&empty, 0); {COPY_OUT}"""
-    assert np.array_equal(run(body), np.tile(X[64:], 2))
-
-
 def test_a_descriptor_is_held_to_its_array():
     with pytest.raises(lk.KernelFault, match=r"out of bounds.* of __shared__ s"):
         run("float sum[4] = {}; start_product(sum, s + 96);", threads=128)
-
-
-def test_tokens_counts_and_dropping_out():
-    """y is: the count before an arrival; then whether its phase is over, twice; then the next."""
-    body = """init(&full, 5); int left, done[3];
-      asm volatile("{ .reg .b64 token; .reg .pred p;"
-        "mbarrier.arrive.noComplete.shared.b64 token, [%4], 2;"
-        "mbarrier.pending_count.b64 %0, token;"
-        "mbarrier.expect_tx.shared.b64 [%4], 8; mbarrier.arrive_drop.shared.b64 _, [%4], 3;"
-        "mbarrier.test_wait.shared.b64 p, [%4], token; selp.b32 %1, 1, 0, p;"
-        "mbarrier.complete_tx.shared.b64 [%4], 8;"
-        "mbarrier.test_wait.shared.b64 p, [%4], token; selp.b32 %2, 1, 0, p;"
-        "mbarrier.arrive.shared.b64 token, [%4], 2;"
-        "mbarrier.test_wait.shared.b64 p, [%4], token; selp.b32 %3, 1, 0, p; }"
-        : "=&r"(left), "=&r"(done[0]), "=&r"(done[1]), "=&r"(done[2]) : SHARED(&full) : "memory");
-      y[0] = left; for (int i = 0; i < 3; i++) y[i + 1] = done[i];"""
-    assert run(body, threads=1)[:4].tolist() == [5, 0, 1, 1]
 
 
 PRODUCER_AND_CONSUMERS = """
@@ -271,12 +232,11 @@ def test_a_map_larger_than_its_array_faults():
         box_at(X[:96].reshape(8, 12).copy(), (8, 16), (4, 0))
 
 
-@pytest.mark.parametrize("sm", [80, 90])
-def test_cuda_barrier_and_cuda_pipeline(device, needs_sm, sm):
-    needs_sm(sm)
-    x = np.arange(5 * 128, dtype=np.float32).reshape(5, 128)
-    reverse = lk.Kernel(KERNELS / "library.cu", arch=f"compute_{sm}")
+@pytest.mark.parametrize("pipelines", PIPELINES, ids=lambda pipelines: pipelines.name)
+def test_cuda_barrier_and_cuda_pipeline(device, needs_sm, pipelines):
+    needs_sm(pipelines.sm)
+    (x,) = pipelines.inputs()
     with lk.trace() as trace:
-        y = reverse.launch(1, 128, (x, lk.out((3, 5, 128), np.float32)), seed=sm)
+        y = pipelines.run(x, seed=pipelines.sm)
     assert np.array_equal(y, [x[:, ::-1]] * 3)
     assert not len(trace.events)

@@ -1,64 +1,30 @@
 """Whole numbers multiply exactly, so code that others wrote shows any fault in a layout."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import labkit as lk
-from tests.ptx.support import run
 
-from .forms import DTYPES, Form
+from .forms import Form
+from .wmma import SIDE, WMMAS
 
 pytestmark = pytest.mark.xdist_group("tensor cores")
-
-WMMA = (Path(__file__).parent / "kernels" / "wmma.cu").read_text()
-TILES = [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
-CXX = {"f16": "half", "bf16": "__nv_bfloat16", "f32": "float", "tf32": "precision::tf32"}
-CXX |= {"f64": "double", "s8": "signed char", "u8": "unsigned char", "s32": "int"}
 
 
 def whole_numbers(*shape, seed, signed=True):
     return np.random.default_rng(seed).integers(-3 * signed, 4, shape)
 
 
-@pytest.mark.parametrize(
-    "factors, sums, result, shapes",
-    [
-        ("f16", "f32", "f32", TILES),
-        ("f16", "f16", "f16", TILES),
-        ("f16", "f16", "f32", TILES[:1]),
-        ("f16", "f32", "f16", TILES[2:]),
-        ("bf16", "f32", "f32", TILES),
-        ("s8", "s32", "s32", TILES),
-        ("u8", "s32", "s32", TILES[:1]),
-        ("tf32", "f32", "f32", [(16, 16, 8)]),
-        ("f64", "f64", "f64", [(8, 8, 4)]),
-    ],
-)
-def test_wmma(device, needs_sm, factors, sums, result, shapes):
-    needs_sm(80)
-    names = {"T": factors, "Stored": factors.lstrip("t"), "Sum": sums, "Result": result}
-    flags = [f"-D{name}={CXX[type_]}" for name, type_ in names.items() if name != "T"]
-    calls = " ".join(f"both<{m}, {n}, {k}>(a, b, c, d);" for m, n, k in shapes)
-    source = WMMA.replace("SHAPES", calls).replace(" T,", f" {CXX[factors]},")
-    a, b, c = (whole_numbers(64, 64, seed=seed, signed=factors != "u8") for seed in range(3))
-    got = np.full((len(shapes), 2, 64, 64), 99, DTYPES[result])
-    arrays = a.astype(DTYPES[factors]), b.astype(DTYPES[factors]), c.astype(DTYPES[sums])
-    lk.Kernel(source, flags=flags, arch="compute_80").launch(1, 32, (*arrays, got))
+@pytest.mark.parametrize("wmma", WMMAS, ids=lambda wmma: wmma.name)
+def test_wmma(device, needs_sm, wmma):
+    needs_sm(wmma.sm)
+    a, b, c = (whole_numbers(SIDE, SIDE, seed=i, signed=wmma.factors != "u8") for i in range(3))
+    got = wmma.run(*map(np.ndarray.astype, (a, b, c), wmma.dtypes))
     want = np.full(got.shape, 99)
-    for (m, n, k), (by_rows, by_columns) in zip(shapes, want, strict=True):
+    for (m, n, k), (by_rows, by_columns) in zip(wmma.shapes, want, strict=True):
         by_rows[:m, :n] = a[:m, :k] @ b[:n, :k].T + c[:m, :n]
         by_columns[:n, :m] = (a[:k, :m].T @ b[:k, :n]).T + c[:n, :m]
     assert np.array_equal(got, want)
-
-
-def test_movmatrix_transposes():
-    body = """mov.u32 %r0, %tid.x; mul.wide.u32 %d0, %r0, 4; add.u64 %d0, %d0, %out;
-    ld.global.b32 %r1, [%d0]; movmatrix.sync.aligned.m8n8.trans.b16 %r2, %r1;
-    st.global.b32 [%d0], %r2;"""
-    matrix = np.arange(64, dtype=np.uint16).reshape(8, 8)
-    assert np.array_equal(run(body, matrix.copy()), matrix.T)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// What the kernels of test_copies.py are written with.
+// What the kernels of transfers.py and test_copies.py are written with.
 #define SHARED(pointer) "r"((unsigned)__cvta_generic_to_shared(pointer))
 #define PTX(text, ...) asm volatile(text :: __VA_ARGS__ : "memory")
 using Barrier = unsigned long long;
@@ -47,3 +47,33 @@ __device__ void finish_product(float (&sum)[4]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;"
                : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) :: "memory");
 }
+
+// The whole warp builds the map of 8 rows of 16 floats, whose boxes hold 128 of them.
+template <int COLUMNS, int SWIZZLE> __device__ const Map* describe(const float* tensor) {
+  __shared__ __align__(128) int draft[32];
+  static __align__(128) __device__ Map map;
+  draft[threadIdx.x] = 0;
+  __syncwarp();
+#define SET(field, type, value, ...) PTX("tensormap.replace.tile." #field ".shared::cta.b1024." \
+  #type " [%0], " value ";", "l"(__cvta_generic_to_shared(draft)), __VA_ARGS__)
+  if (threadIdx.x == 0) {
+    SET(global_address, b64, "%1", "l"(tensor));
+    SET(rank, b32, "%1", "n"(1));
+    SET(box_dim, b32, "0, %1", "r"(COLUMNS));
+    SET(box_dim, b32, "1, %1", "r"(128 / COLUMNS));
+    SET(global_dim, b32, "0, %1", "r"(16));
+    SET(global_dim, b32, "1, %1", "r"(8));
+    SET(global_stride, b64, "0, %1", "l"(64ll));
+    SET(element_stride, b32, "0, %1", "r"(1));
+    SET(element_stride, b32, "1, %1", "r"(1));
+    SET(elemtype, b32, "%1", "n"(7));
+    SET(swizzle_mode, b32, "%1", "n"(SWIZZLE));
+  }
+  __syncwarp();
+  PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+      " [%0], [%1], 128; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;",
+      "l"(&map), SHARED(draft));
+  __syncwarp();
+  return &map;
+}
+__device__ void finish_stores() { PTX("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"); }

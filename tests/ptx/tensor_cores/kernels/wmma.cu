@@ -1,7 +1,7 @@
-// Every shape and layout of wmma for the types T and Sum. Each matrix lies in a square of side 64.
+// Every shape and layout of wmma for the types T and Sum. Each matrix lies in a square of side 32.
 #include <mma.h>
 using namespace nvcuda::wmma;
-constexpr int SIDE = 64;
+constexpr int SIDE = 32;
 
 template <int M, int N, int K, class LayoutA, class LayoutB>
 __device__ void one(const Stored* a, const Stored* b, const Sum* c, Result* d, layout_t layout) {
