@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from labkit.ptx.isa import indices
 from labkit.ptx.isa.effects import Effect
+from labkit.ptx.passes import indices
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.syntax.tree import (
     SINK,
