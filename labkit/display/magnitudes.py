@@ -1,5 +1,6 @@
 """The largest magnitude along a model, against the limit of its dtype."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +11,9 @@ from labkit.display import style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TICKS = 14
-_LONGEST_NAME = 26
+_TICKS = 16
+_USES = 4
+_LONGEST_NAME = 22
 _DECADES_BELOW_ONE = 6
 _COLOURS = ("#0969da", "#7f8fa6", "#9c8ac9", "#5aa9a2")  # from the narrowest dtype
 
@@ -25,7 +27,8 @@ def draw(points: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     for n, dtype in enumerate(limits.index):
         at = np.flatnonzero(is_drawn & (points["dtype"] == dtype))
         ax.plot(at, largest[at], ".", color=_COLOURS[n % len(_COLOURS)], label=dtype, markersize=5)
-    ax.plot(np.flatnonzero(is_drawn), largest[is_drawn], color=style.MUTED, linewidth=0.4, zorder=1)
+    joined = np.flatnonzero(largest != 0)  # The line breaks at NaN and infinity.
+    ax.plot(joined, largest[joined], color=style.MUTED, linewidth=0.4, zorder=1)
     limit = min(limits.iloc[0], 1e300)  # matplotlib's own arithmetic would overflow
     ax.axhline(limit, color=style.BAD, linestyle="--", label=f"{limits.index[0]}'s limit")
     for name, kind, at in (
@@ -52,12 +55,23 @@ def draw(points: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
 def _name_places(ax: "Axes", points: pd.DataFrame) -> None:
     """A tick where a module begins, as far as there is room."""
     names = np.where(points["where"] != "", points["where"], "line " + points["line"].astype(str))
-    ticks = [0]
-    for start in np.flatnonzero(names[1:] != names[:-1]) + 1:
-        if start - ticks[-1] >= len(names) / _TICKS:
+    starts = [0, *np.flatnonzero(names[1:] != names[:-1]) + 1]
+    # A model's own ops, or one norm, may come between all of its layers, and would name nothing.
+    uses = Counter(names[starts])
+    rare = [start for start in starts if uses[names[start]] <= _USES]
+    ticks: list[int] = []
+    for start in rare or starts:
+        if not ticks or start - ticks[-1] >= len(names) / _TICKS:
             ticks.append(int(start))
-    short = (x if len(x) <= _LONGEST_NAME else f"…{x[1 - _LONGEST_NAME :]}" for x in names[ticks])
+    stems = {name.partition(".")[0] for name in names[ticks] if name.count(".") > 2}
+    shared = f"{stems.pop()}." if len(stems) == 1 else ""  # such as "transformer."
+    short = (_shortened(name.removeprefix(shared)) for name in names[ticks])
     ax.set_xticks(ticks, map(style.plain, short), rotation=35, ha="right", rotation_mode="anchor")
+
+
+def _shortened(path: str) -> str:
+    """Its start says how deep in the model it is."""
+    return path if len(path) <= _LONGEST_NAME else f"{path[: _LONGEST_NAME - 1]}…"
 
 
 def _headline(points: pd.DataFrame) -> str:

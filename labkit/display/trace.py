@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from pathlib import PurePath
 from typing import NamedTuple
 
 import pandas as pd
 
 from labkit.display.tables import TINTS, Table, paragraph
 from labkit.ptx import Finding, Watched
+from labkit.ptx.observers.findings import file_name
 
 _NOTHING_SEEN = (
     "Nothing was traced: no kernel was launched in the block, and no torch op ran. NumPy, JAX and "
@@ -137,4 +137,4 @@ def _listing(path: str, text: str, marks: dict[int, list[str]]) -> str:
         else:
             rows.append(f"<div>{code}</div>")
     listing = f'<pre style="margin:0 0 .5em;white-space:pre-wrap">{"".join(rows)}</pre>'
-    return paragraph(PurePath(path).name, "muted") + listing
+    return paragraph(file_name(path), "muted") + listing

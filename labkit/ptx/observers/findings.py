@@ -1,6 +1,7 @@
 """What observers report."""
 
 import re
+import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -10,6 +11,12 @@ from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Instruction
 
 _LONG_LIST = re.compile(r"\{([^,{}]+)(?:,[^,{}]+){3,}, *([^,{}]+)\}")  # of registers
+
+
+def file_name(path: str) -> str:
+    """A notebook's cell has a name that changes with each run, and tells its reader nothing."""
+    is_cell = re.search(r"^<ipython-input-|ipykernel_\d+[/\\]\d+\.py$", path)
+    return "cell" if is_cell else PurePath(path).name
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class Site:
         return cls(path, line, sources.quote(instruction), text, sources.text(path))
 
     def __str__(self) -> str:
-        return f"{PurePath(self.path).name} line {self.line}"
+        return f"{file_name(self.path)} line {self.line}"
 
 
 @dataclass(frozen=True)

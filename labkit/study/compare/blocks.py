@@ -9,7 +9,7 @@ import numpy as np
 from labkit.floats import Expected, Verdict
 from labkit.ops import Op
 from labkit.ops.rowwise import Rowwise
-from labkit.study.compare.trials import Arrays
+from labkit.study.compare.trials import Arrays, largest_of
 
 _LARGE = 2**18
 _BLOCK = 2**15  # elements, whose temporaries stay in the cache
@@ -57,7 +57,7 @@ class _InBlocks(Expected):
 
 def expected_of(op: Op, args: Arrays, is_shared: bool) -> dict[str, Expected]:
     """`op.outputs(args)`, in blocks where the op's rows or elements have nothing in common."""
-    x = max(args, key=np.size)
+    x = largest_of(args)
     alike = all(arg.shape == x.shape or not arg.ndim for arg in args)
     if x.size < _LARGE or not (alike and (op.elementwise or _has_rows(op, x.ndim))):
         return op.outputs(args)

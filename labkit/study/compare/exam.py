@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -13,12 +14,14 @@ from labkit.errors import EndlessKernel, KernelFault, Unsupported
 from labkit.frontends.cuda import BoundKernel
 from labkit.ops import Case
 from labkit.study.compare.layouts import are_contiguous, ignores_strides, in_each_layout
+from labkit.study.compare.long_rows import TooLong, refusing_one_block_for
 from labkit.study.compare.run import Run
-from labkit.study.compare.trials import Entrant, Trial, size_of
+from labkit.study.compare.trials import Arrays, Entrant, Trial, largest_of, size_of
 
 _MOST_REFUSALS = 50  # in a row; each may cost a compilation
 _LARGE_CASE_SECONDS = 10
 _ROUGHLY = 2**-5
+_FLAT = "answers as if for one long row"
 _EXAMPLE_SIZE = 2**12
 
 
@@ -57,12 +60,20 @@ class Exam:
             self.refusals.append(str(reason))
             return
         if why:
-            shape = "×".join(map(str, first.args[0].shape))
-            self.run.untried.append(f"batches (for a {shape} matrix it {why})")
+            self._leave_out("batches", f"for a {_shape(first.args)} matrix it {why}")
             return
-        self.batched = judge
+        may_be_flat = not op.elementwise
         for case in chain([first], cases):
+            # The rows' answers may happen to be those of one long row, until a batch tells.
+            if may_be_flat and not case.optional:
+                with suppress(Unsupported):
+                    trial = self._attempt(case, judge)
+                    may_be_flat = _is_as_for_one_row(trial, self.run.entrant)
+                    if may_be_flat and trial.divergences and len(case.args[0]) > 1:
+                        self._leave_out("batches", f"for a {_shape(case.args)} matrix it {_FLAT}")
+                        return
             self._sit(case, judge)
+        self.batched = judge
 
     def layouts(self) -> None:
         """A kernel that is given strides must follow each argument's own."""
@@ -72,7 +83,7 @@ class Exam:
                 self.run.untried.append("strides (bind copies views, without strided=True)")
             return
         for case in self._examples():
-            judge = self.batched if self.batched and case.args[0].ndim > 1 else self.run.entrant
+            judge = (largest_of(case.args).ndim > 1 and self.batched) or self.run.entrant
             for args in in_each_layout(case.args):
                 self._sit(replace(case, args=args), judge)
 
@@ -83,15 +94,17 @@ class Exam:
                 return
             pace = 0.0  # seconds for each element
             for case in judge.op.large_cases(self.run.dtype, seed):
-                size = max(x.size for x in case.args)
+                size = largest_of(case.args).size
                 start, beyond = time.process_time(), f"{size:,} elements or more"
                 if pace * size > _LARGE_CASE_SECONDS:
                     self.run.untried.append(f"{beyond} (too slow)")
                     break
                 try:
-                    trial = judge.attempt(case.args, case.outputs)
+                    trial = self._attempt(case, judge)
                 except Unsupported as reason:
-                    self.run.untried.append(f"{beyond} ({reason})")
+                    self._leave_out(
+                        *reason.args if isinstance(reason, TooLong) else (beyond, str(reason))
+                    )
                     break
                 if why := _declined(trial):
                     self.run.untried.append(f"{beyond} (it {why})")
@@ -107,24 +120,27 @@ class Exam:
 
         def merit(case: Case) -> tuple[Any, ...]:
             fits = size_of(case.args) <= _EXAMPLE_SIZE
-            return _is_plain(case), fits, min(case.args[0].shape)
+            return _is_plain(case), not case.optional, fits, min(largest_of(case.args).shape)
 
-        ranked = sorted((case for case in self.tried if case.args[0].ndim), key=merit)
-        return list({case.args[0].ndim: case for case in ranked}.values())
+        ranked = sorted((case for case in self.tried if largest_of(case.args).ndim), key=merit)
+        return list({largest_of(case.args).ndim: case for case in ranked}.values())
 
     def _sit(self, case: Case, judge: Entrant, record: bool = False) -> bool:
         """Whether the case could be run."""
         if self.stopped:
             return False
         try:
-            trial = judge.attempt(case.args, case.outputs, record)
+            trial = self._attempt(case, judge, record)
         except Unsupported as reason:
-            if case.optional:
+            self.run.calls += 1
+            if isinstance(reason, TooLong):
+                self._leave_out(*reason.args)
+            elif case.optional:
                 self._leave_out(case.optional, str(reason).rstrip("."))
             else:
                 self.refusals.append(str(reason))
-            self.run.calls += 1
-            return bool(case.optional)
+                return False
+            return True
         if case.optional and (why := _declined(trial)):
             self._leave_out(case.optional, f"it {why}")
         else:
@@ -137,6 +153,11 @@ class Exam:
             self.refusals.append("the remaining cases were left out, after one that never ended")
             self.stopped = True
         return True
+
+    def _attempt(self, case: Case, judge: Entrant, record: bool = False) -> Trial:
+        may_refuse = self.own_cases and not judge.caller.vendor
+        with refusing_one_block_for(max(largest_of(case.args).shape, default=0) * may_refuse):
+            return judge.attempt(case.args, case.outputs, record)
 
     def _leave_out(self, what: str, why: str) -> None:
         if not any(phrase.startswith(f"{what} (") for phrase in self.run.untried):
@@ -182,11 +203,8 @@ def _why_not_batches(trial: Trial, judge: Entrant, for_vectors: Entrant) -> str 
     if judge.op.elementwise or not trial.divergences or right.all():
         return None
     x = trial.args[0]
-    flat = tuple(arg.ravel() if arg.shape == x.shape else arg for arg in trial.args)
-    if all(arg.ndim == 0 or arg.size == x.size for arg in flat):
-        want = for_vectors.op.expect(flat).want
-        if want.size == verdict.got.size and _right_rows(verdict.got, want).all():
-            return "answers as if for one long row"
+    if _is_as_for_one_row(trial, for_vectors):
+        return _FLAT
     others = verdict.got.reshape(len(x), -1)[1:]
     unwritten = np.unique(floats.to_bits(others)).size == 1 or np.array_equal(others, x[1:])
     if right[0] and unwritten:
@@ -198,12 +216,28 @@ def _why_not_batches(trial: Trial, judge: Entrant, for_vectors: Entrant) -> str 
     return "is wrong, as it is for a matrix of one row"
 
 
+def _is_as_for_one_row(trial: Trial, for_vectors: Entrant) -> bool:
+    x, verdict = trial.args[0], next(iter(trial.verdicts.values()), None)
+    if verdict is None or any(arg.ndim and arg.shape != x.shape for arg in trial.args):
+        return False
+    want = for_vectors.op.expect(tuple(arg.ravel() if arg.ndim else arg for arg in trial.args)).want
+    return want.size == verdict.got.size and bool(_right_rows(verdict.got, want).all())
+
+
+def _shape(args: Arrays) -> str:
+    return "×".join(map(str, largest_of(args).shape))
+
+
 @np.errstate(all="ignore")
 def _right_rows(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     """Roughly so: a function may be less accurate than it should be, and still take batches."""
     got, want = (x.astype(np.float64).reshape(len(got), -1) for x in (got, want))
-    return (np.abs(got - want) <= _ROUGHLY * np.abs(want).max(1, keepdims=True)).all(1)
+    scale = np.abs(want).max(1, keepdims=True, initial=0, where=np.isfinite(want))
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    return (same | (np.abs(got - want) <= _ROUGHLY * scale)).all(1)
 
 
 def _is_plain(case: Case) -> bool:
-    return case.family == "ordinary" and case.args[0].ndim > 0 and are_contiguous(case.args)
+    return (
+        case.family == "ordinary" and largest_of(case.args).ndim > 0 and are_contiguous(case.args)
+    )

@@ -13,7 +13,15 @@ from labkit.errors import IndexOverflow, KernelFault, LabkitError, OutOfRange, U
 from labkit.floats import Kind
 from labkit.ops import Case, Op, large
 from labkit.study.compare.run import Run
-from labkit.study.compare.trials import REFUSALS, Arrays, Divergence, Entrant, raised, size_of
+from labkit.study.compare.trials import (
+    REFUSALS,
+    Arrays,
+    Divergence,
+    Entrant,
+    largest_of,
+    raised,
+    size_of,
+)
 
 _OBSERVED_SIZE = 2**17  # of one of labkit's cases
 _OBSERVED_INPUTS = 2**22  # elements, in all of the user's inputs
@@ -50,8 +58,9 @@ def _telling(cases: Sequence[Case]) -> list[Case]:
     """
     by_shape: dict[Any, Case] = {}
     by_family: dict[str, Case] = {}
-    for case in sorted(cases, key=lambda case: case.family != "ordinary"):
-        x = case.args[0]
+    usual = [case for case in cases if not case.optional]
+    for case in sorted(usual or cases, key=lambda case: case.family != "ordinary"):
+        x = largest_of(case.args)
         if size_of(case.args) <= _OBSERVED_SIZE * len(case.args):
             scales = tuple(side.bit_length() // 2 for side in x.shape)
             by_shape.setdefault((scales, x.size % 4 == 0), case)
@@ -97,7 +106,7 @@ def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> 
             why = "out of range" if isinstance(error, OutOfRange) else type(error).__name__
             declined.append((args, f"{why}: {' '.join(str(error).split()).rstrip('.')}"))
     for args, why in declined[-1:]:
-        shape = "×".join(map(str, max(args, key=np.size).shape))
+        shape = "×".join(map(str, largest_of(args).shape))
         run.untried.append(f"{what}{f' as {shape}' * (len(declined) < len(layouts))} ({why})")
     return [] if layouts else [f"{op.name} has no array that could have {what}"]
 

@@ -149,6 +149,8 @@ class Entrant:
                 _as_array(x, one.want.dtype)
                 for x, one in zip(outputs, wanted.values(), strict=True)
             ]
+        except Unsupported:
+            raise
         except REFUSALS as error:
             raise Unsupported(str(error)) from error
         except (Exception, SystemExit) as error:
@@ -251,6 +253,10 @@ class Recording(Entrant):
 
 def size_of(args: Arrays) -> int:
     return sum(x.size for x in args)
+
+
+def largest_of(args: Arrays) -> np.ndarray:
+    return max(args, key=lambda x: (x.size, x.ndim))
 
 
 def is_huge(args: Arrays) -> bool:

@@ -19,6 +19,7 @@ class Cause:
     parents: set["Cause"] = field(default_factory=set)
     holders: int = 0
     has_effects: bool = False
+    is_of_a_mask: bool = False  # the dtype's lowest number was pushed over the edge, to -inf
     left_to_torch: bool = False  # a kernel's, whose fate the ops after it decide
 
 
@@ -47,7 +48,9 @@ class Chain:
     def ordered(self, from_kernels: Iterable[Finding] = ()) -> list[Cause]:
         """Those that matter, causes first. `from_kernels` have reached a kernel's outputs."""
         roots = {cause for cause in map(self.cause, from_kernels) if not cause.left_to_torch}
-        roots |= {cause for cause in self._causes.values() if cause.holders}
+        roots |= {
+            cause for cause in self._causes.values() if cause.holders and not cause.is_of_a_mask
+        }
         pending = list(roots)
         while pending:
             new = pending.pop().parents - roots

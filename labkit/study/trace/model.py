@@ -21,10 +21,9 @@ from labkit.study.trace.chain import Cause, Chain, report
 from labkit.study.trace.ledger import NO_CAUSES, Causes, Held, Ledger
 from labkit.study.trace.magnitudes import Magnitudes
 from labkit.study.trace.places import Place, Places
-from labkit.study.trace.rules import Operand, Step
+from labkit.study.trace.rules import MASK, Operand, Step
 
 _KEPT_SIZE = 2**16  # of a finite operand that an op overwrites, and that an event would show
-_MASK = 0.99  # of a dtype's lowest number: anything below is taken for a mask
 _Keys = torch._C.DispatchKey
 
 
@@ -115,7 +114,7 @@ class Follower(TorchDispatchMode):
 
     def _measure(self, key: tuple[Any, ...], low: float, high: float, held: Held | None) -> None:
         limit = torch.finfo(key[-1]).max
-        sizes = [abs(end) for end in (low, high) if -_MASK * limit < end < math.inf]
+        sizes = [abs(end) for end in (low, high) if -MASK * limit < end < math.inf]
         causes = held.nans | held.infs if held and not math.isfinite(high - low) else NO_CAUSES
         special = math.nan if math.isnan(high) else math.inf
         self._magnitudes.add(key, limit, max(sizes, default=0.0), special, causes)

@@ -24,6 +24,7 @@ from labkit.study.trace.places import Place
 
 _FAINT_OPS = 8  # for which a difference that is too small to matter is followed, in case it grows
 _OPERANDS = 4
+MASK = 0.99  # of a dtype's lowest number: anything below is taken for a mask
 
 
 @dataclass
@@ -104,7 +105,8 @@ class Step:
         if result.nan is not None:
             held.nans = self._nans
             if (born := self._unexplained(result.nan, with_infs=False)) is not None:
-                held.nans |= {self._event("nan_born", "", self._infs, born)}
+                overflows = [cause for cause in self._infs if not cause.is_of_a_mask]
+                held.nans |= {self._event("nan_born", "", overflows or self._infs, born)}
         overflow = None
         if result.inf is not None:
             held.infs = self._infs
@@ -114,7 +116,10 @@ class Step:
             if born is not None:
                 overflow = self._overflow(number, y, born)
                 note = _too_large(overflow, born, y.dtype)
-                held.infs |= {self._event("inf_born", note, (), born)}
+                cause = self._event("inf_born", note, (), born)
+                if not (cause.holders or cause.has_effects) or cause.is_of_a_mask:
+                    cause.is_of_a_mask = self._is_of_a_mask(y, born)
+                held.infs |= {cause}
         truth = overflow if overflow is not None else self._follow(number, result, held)
         if truth is not None and ledger.fills_storage(y):
             held.truth = truth.new_empty(y.numel())
@@ -127,6 +132,15 @@ class Step:
             held.garbage = False if ordinary.all() or held.nans or held.infs else ~ordinary
         is_special = result.nan is not None or result.inf is not None
         return held if is_special or held.infs or held.swayed or held.garbage is not False else None
+
+    def _is_of_a_mask(self, y: Tensor, born: Tensor) -> bool:
+        """Whether each new infinity is a score plus the lowest number, or a wider mask cast down."""
+        if not y.is_floating_point() or (y[born].double() > 0).any():
+            return False
+        values = [x.value for x in self._operands if x.value is not None]
+        floating = (x for x in values if x.is_floating_point() and self._lines_up(x, y))
+        lowest = [x.to(y.device).double() <= MASK * torch.finfo(x.dtype).min for x in floating]
+        return bool(lowest) and not (born & ~reduce(torch.logical_or, lowest)).any()
 
     def _is_beside_a_mask(self, result: Operand) -> bool:
         """A mask's -inf explains no +inf, as in the product that `baddbmm` adds to it."""

@@ -141,3 +141,11 @@ def test_a_strided_kernel_must_follow_each_argument_s_own_strides(step, ok):
 
     add = lk.Kernel(STRIDED.replace("STEP", step)).bind(plan, strided=True)
     assert check("add", add).ok == ok
+
+
+def test_a_function_for_one_row_passes_though_the_first_batches_do_not_tell():
+    def first_200(x):
+        return np.where(np.arange(x.shape[-1]) < 200, x, 0)
+
+    result = check(first_200, lambda x: first_200(x.ravel()).reshape(x.shape))
+    assert result.ok and "as if for one long row" in repr(result)

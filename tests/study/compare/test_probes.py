@@ -86,3 +86,9 @@ def test_an_answer_that_depends_on_the_batch_size_is_noted_and_passes(width, dep
     result = check("sum", sums, inputs=[x], params={"axis": -1})
     assert result.ok and result.summary["depends_on_batch"][0] == depends
     assert ("among 8 rows" in repr(result)) == depends
+
+
+def test_the_batch_size_is_varied_without_inputs():
+    width = "gridDim.x < 256 ? 32 : 4"
+    sums = by_rows(ROW_SUMS.replace("WIDTH", width), 32, lambda x: x.shape[:-1])
+    assert check("sum", sums, params={"axis": -1}).summary["depends_on_batch"][0]

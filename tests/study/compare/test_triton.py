@@ -57,3 +57,21 @@ def test_trace_takes_a_wrapper():
     with lk.trace() as trace:
         negate(lambda x: 1, first=1)(torch.ones(3))
     assert trace.events["where"].tolist() == ["negate_kernel"]
+
+
+@triton.jit(do_not_specialize=["n"])
+def whole_row_kernel(x, y, n, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(x + i, i < n) * -1.0, i < n)
+
+
+@pytest.mark.parametrize("cap, ok", [(2**20, True), (2048, False)])
+def test_rows_that_are_slow_to_compile_are_left_out_and_a_capped_block_is_not(cap, ok):
+    def wrapper(x):
+        (n,), y = x.shape, torch.empty_like(x.contiguous())
+        block = min(max(triton.next_power_of_2(n), 2048), cap)
+        whole_row_kernel[(1,)](x.contiguous(), y, n, block, num_warps=1)
+        return y
+
+    result = check("negative", wrapper)
+    assert result.ok == ok == ("rows of more than 2,048" in repr(result))

@@ -115,6 +115,7 @@ def normalised(x):
         (lambda x: x.sqrt().relu(), [-1], [("nan_born", "sqrt")]),
         (lambda x: bool(x.sqrt().isnan().any()), [-1], [("nan_born", "sqrt")]),
         (lambda x: x.fmax(x.new_zeros(1)), [nan], [("nan_lost", "fmax")]),
+        (lambda x: (x + x).softmax(0), [-65504], [("inf_born", "add"), ("nan_born", "_softmax")]),
         (lambda x: x * -inf, [0, 1], [("nan_born", "mul")]),
         (lambda x: x.masked_fill(x > 0, -inf).softmax(0), [1], [("nan_born", "_softmax")]),
         (lambda x: x + x.masked_fill(x < 9, -inf), [1, 6e4], [("inf_born", "add")]),
@@ -150,6 +151,7 @@ def test_the_op_at_fault_is_named(function, x, want):
         (lambda x: torch.where(x > 20, x, x.exp().log1p()), [30, 1]),
         (lambda x: x.nanmean() + x.masked_fill(x.isnan(), 0), [nan, 1]),
         (lambda x: torch.addmm(x * nan, x, x, beta=0), [[1]]),
+        (lambda x: x + torch.finfo(x.dtype).min, [-99]),
         (overwritten, [-1, 1]),
     ],
 )
