@@ -12,6 +12,7 @@ from typing import Any
 from labkit.errors import Unsupported
 
 _MOST_FOR_A_THREAD = 64
+_CAPPED = 8  # times as many, in a block that does not hold the row
 
 
 class TooLong(Unsupported):
@@ -20,7 +21,7 @@ class TooLong(Unsupported):
 
 @contextmanager
 def refusing_one_block_for(length: int) -> Iterator[None]:
-    """A block that is shorter than the row is compiled, since it may be a faulty cap."""
+    """A block that is shorter than the row may be a faulty cap, which is worth a longer wait."""
     if "triton" not in sys.modules or length <= 32 * _MOST_FOR_A_THREAD:
         yield
         return
@@ -30,7 +31,8 @@ def refusing_one_block_for(length: int) -> Iterator[None]:
     def before_compiling(**about: Any) -> Any:
         warps, constants = about["compile"]["num_warps"], about["compile"]["constants"].values()
         longest, block = 32 * warps * _MOST_FOR_A_THREAD, 1 << (length - 1).bit_length()
-        if block > longest and any(type(value) is int and value == block for value in constants):
+        sizes = [value for value in constants if type(value) is int and value.bit_count() == 1]
+        if any(longest < size == block or _CAPPED * longest < size < block for size in sizes):
             why = f"Triton is slow to compile them as one block of {warps} warps"
             raise TooLong(f"rows of more than {longest:,}", why)
         return users_hook and users_hook(**about)

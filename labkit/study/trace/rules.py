@@ -134,9 +134,11 @@ class Step:
         return held if is_special or held.infs or held.swayed or held.garbage is not False else None
 
     def _is_of_a_mask(self, y: Tensor, born: Tensor) -> bool:
-        """Whether each new infinity is a score plus the lowest number, or a wider mask cast down."""
+        """Whether each new infinity is a score plus the lowest number, or that cast down."""
         if not y.is_floating_point() or (y[born].double() > 0).any():
             return False
+        if self._call.has_number(lambda number: number <= MASK * torch.finfo(y.dtype).min):
+            return True
         values = [x.value for x in self._operands if x.value is not None]
         floating = (x for x in values if x.is_floating_point() and self._lines_up(x, y))
         lowest = [x.to(y.device).double() <= MASK * torch.finfo(x.dtype).min for x in floating]
