@@ -1,7 +1,6 @@
 """What observers report."""
 
 import re
-import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
