@@ -200,7 +200,7 @@ def test_blend_that_skips_the_old_output_passes(name, function, alpha, beta):
         new = alpha * function(*args[:-1])
         return new + beta * args[-1] if beta else new
 
-    assert findings(name, blended, alpha=alpha, beta=beta) == {}
+    assert findings(name, blended, brief=True, alpha=alpha, beta=beta) == {}
 
 
 @pytest.mark.parametrize("axis", [0, -1, (0, 2), (1, -2), ()])
