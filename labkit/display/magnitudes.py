@@ -1,7 +1,7 @@
 """The largest magnitude along a model, against the limit of its dtype."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -38,9 +38,9 @@ def draw(points: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
         if at.size:
             style.mark_off_scale(ax, at, kind, style.KIND_COLOURS[kind], name)
     if (backward := points["backward"].to_numpy()).any():
-        shade = {"color": style.FAINT, "alpha": 0.6, "step": "mid", "linewidth": 0}
-        band = {"where": backward, "transform": ax.get_xaxis_transform(), "label": "backward"}
-        ax.fill_between(np.arange(len(points)), 0, 1, **band, **shade)
+        shade: dict[str, Any] = {"color": style.FAINT, "alpha": 0.6, "step": "mid", "linewidth": 0}
+        shade |= {"where": backward, "transform": ax.get_xaxis_transform(), "label": "backward"}
+        ax.fill_between(np.arange(len(points)), 0, 1, **shade)
     low = max(np.log10(largest[is_drawn].min(initial=1)), -_DECADES_BELOW_ONE)
     high = min(np.log10(largest[is_drawn].max(initial=limit)), 300)
     span = max(high - low, 1)

@@ -71,7 +71,7 @@ def check_seed(seed: Any) -> None:
 
 
 def check_largest(largest: Any) -> None:
-    whole = isinstance(largest, Real) and 1 < largest <= _MOST_ELEMENTS and largest % 1 == 0
+    whole = isinstance(largest, Real) and 1 < float(largest) <= _MOST_ELEMENTS and largest % 1 == 0
     if largest is not None and not whole:
         raise ArgumentError(
             f"largest is {largest!r}. Pass a number of elements up to 2**36, such as 2**32."

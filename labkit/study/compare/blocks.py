@@ -75,8 +75,13 @@ def expected_of(op: Op, args: Arrays, is_shared: bool) -> dict[str, Expected]:
     def whole(name: str, first: Expected) -> Expected:
         shape = x.shape if op.elementwise else (count, *first.want.shape[1:])
         want = np.broadcast_to(np.zeros((), first.want.dtype), shape)
-        layout = {"count": count, "step": step, "block": lambda start: block(start)[name]}
-        return _InBlocks(want, dtype_kinds=first.dtype_kinds, **layout)
+        return _InBlocks(
+            want,
+            dtype_kinds=first.dtype_kinds,
+            count=count,
+            step=step,
+            block=lambda start: block(start)[name],
+        )
 
     return {name: whole(name, first) for name, first in block(0).items()}
 

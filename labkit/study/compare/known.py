@@ -162,7 +162,7 @@ def update(path: Path, scopes: set[Scope], entries: Iterable[Entry]) -> None:
 
 def _item(entry: Entry, note: str) -> dict[str, Any]:
     values = asdict(entry) | {"note": note}
-    empty = (None, "", [], [[]] * len(entry.magnitudes))
+    empty: tuple[Any, ...] = (None, "", [], [[]] * len(entry.magnitudes))
     return {name: value for name, value in values.items() if value not in empty}
 
 

@@ -85,19 +85,17 @@ class Plan:
     surveying: bool = False
 
     def run(self) -> Outcome:
+        context.resolve(self.device)
         outcome = Outcome(self)
         sources = [(name, "candidate", source) for name, source in self.candidates.items()]
         sources += [(name, "library", vendor) for name, vendor in self.libraries.items()]
-        with launching(self.device):
-            for dtype in self.dtypes:
-                cases_of = cache(partial(self._cases, dtype))
-                for name, role, source in sources:
-                    run, reasons = self._enter(name, role, source, dtype, cases_of)
-                    required = isinstance(source, Vendor) and source.name in self.require
-                    outcome.skips += [
-                        Skip(name, one.rstrip("."), role, required) for one in reasons
-                    ]
-                    outcome.runs += [run] if run.results else []
+        for dtype in self.dtypes:
+            cases_of = cache(partial(self._cases, dtype))
+            for name, role, source in sources:
+                run, reasons = self._enter(name, role, source, dtype, cases_of)
+                required = isinstance(source, Vendor) and source.name in self.require
+                outcome.skips += [Skip(name, one.rstrip("."), role, required) for one in reasons]
+                outcome.runs += [run] if run.results else []
         outcome.skips = list(dict.fromkeys(outcome.skips))
         return outcome
 
@@ -127,7 +125,13 @@ class Plan:
             return Entrant(calling.prepare(source, op, dtype, example, name), op, self.max_ulp)
 
         try:
-            exam = self._examine(entrant(), role, dtype, cases, entrant)
+            with launching(self.device):
+                exam = self._examine(entrant(), role, dtype, cases, entrant)
+            caller = exam.run.entrant.caller
+            if caller.container == "torch" and not (caller.launches or caller.vendor):
+                # It is skipped if only emulation let it run, for its ops were not a GPU's.
+                with context.using(self.device):
+                    entrant()
             return exam.run, exam.refusals
         except Unsupported as error:
             reason = str(error)

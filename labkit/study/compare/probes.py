@@ -72,7 +72,7 @@ def _telling(cases: Sequence[Case]) -> list[Case]:
 def _affordable(cases: Sequence[Case]) -> list[Case]:
     ordered = sorted(cases, key=lambda case: size_of(case.args))
     totals = np.cumsum([size_of(case.args) for case in ordered])
-    return ordered[: max(1, np.count_nonzero(totals <= _OBSERVED_INPUTS))]
+    return ordered[: max(1, int((totals <= _OBSERVED_INPUTS).sum()))]
 
 
 def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> list[str]:
@@ -86,7 +86,9 @@ def index_overflow(run: Run, on_cpu: Entrant, largest: int, ranks: set[int]) -> 
     def made(x: np.ndarray) -> Any:
         if x.flat[0]:  # indices, which point at the last row of a table
             return arrays.from_numpy(x.copy(), caller.container)
-        return arrays.untouched(x.shape, x.dtype, caller.container.removesuffix("-cuda"))
+        return arrays.untouched(
+            x.shape, x.dtype, "torch" if "torch" in caller.container else "numpy"
+        )
 
     declined = []
     for args in (layouts := list(large.huge(op, run.dtype, largest, ranks))):

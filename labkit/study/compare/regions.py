@@ -16,7 +16,7 @@ _NAMED_ARGUMENTS = 3
 def _classes(x: np.ndarray) -> np.ndarray:
     """Each element's index in `_CLASSES`."""
     subnormal = floats.is_subnormal(x) if floats.is_float(x.dtype) else np.False_
-    magnitude = np.select([subnormal, x == 0, np.isinf(x)], np.uint8([2, 4, 6]), 0)
+    magnitude = np.select([subnormal, x == 0, np.isinf(x)], [np.uint8(n) for n in (2, 4, 6)], 0)
     return np.where(np.isnan(x), _CLASSES.index("nan"), magnitude + np.signbit(x))
 
 

@@ -101,7 +101,7 @@ def _answers(outcome: Outcome, dtype: np.dtype) -> Iterator[tuple[dict[str, str]
                 operands = args if at is None else (x[at] for x in np.broadcast_arrays(*args))
                 row |= zip(op.argument_names(len(args)), operands, strict=True)
                 row |= {"output": output} if output else {}
-                row["want"], tints = expected.want[at or ()], {}
+                row["want"], tints = expected.want[at or ()], dict[str, str]()
                 for run, trial in trials.items():
                     column = run.impl + " " * (run.impl in row)
                     if isinstance(run.entrant, Recording):

@@ -66,14 +66,14 @@ class Divergence:
     @cached_property
     def budgets(self) -> np.ndarray:
         """The error in ULPs that each wrong element was allowed."""
-        if self.verdict is None:
+        if self.verdict is None or self.verdict.expected is None:
             return np.zeros(1)
         budget = self.verdict.expected.budget if self.max_ulp is None else self.max_ulp
         return np.broadcast_to(budget, self.verdict.kind.shape).flat[self.positions]
 
     def witness(self, pick: int) -> Witness:
         """The `pick`th of the wrong elements."""
-        if (verdict := self.verdict) is None:
+        if (verdict := self.verdict) is None or verdict.expected is None:
             return Witness(self.args, self.got, self.want, report=self.report)
         at = tuple(map(int, np.unravel_index(self.positions[pick], verdict.kind.shape)))
         unit = float(np.broadcast_to(verdict.expected.unit, verdict.kind.shape)[at])

@@ -87,7 +87,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def _tensors(self, chosen: Callable[[int | str], bool]) -> list[Tensor]:
-        arguments = (*enumerate(self.args), *self.kwargs.items())
+        arguments: tuple[Any, ...] = (*enumerate(self.args), *self.kwargs.items())
         return [x for key, value in arguments if chosen(key) for x in tensors_in(value)]
 
     def read(self) -> list[Tensor]:

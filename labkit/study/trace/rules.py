@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class Operand:
 
     @cached_property
     def garbage(self) -> Tensor | None:
-        mask = self.held and self.held.garbage_of(self.tensor)
+        mask = self.held.garbage_of(self.tensor) if self.held else None
         return mask.clone() if mask is not None and mask.any() else None
 
     @cached_property
@@ -55,7 +56,7 @@ class Operand:
     @cached_property
     def truth(self) -> Tensor | None:
         """None if it is no different."""
-        truth = self.held and self.held.truth_of(self.tensor)
+        truth = self.held.truth_of(self.tensor) if self.held else None
         if truth is None or self.value is None:
             return None
         return truth if ((truth != self.value.double()) & ~truth.isnan()).any() else None
@@ -263,7 +264,7 @@ class Step:
 
     def _shown(self, at: Tensor | None) -> tuple[np.floating, ...]:
         """Each operand at the first element of `at`, if it has one there, or else at its oddest."""
-        shown = []
+        shown: list[Any] = []
         for operand in self._operands[:_OPERANDS]:
             x = operand.value
             if x is None or not (x.is_floating_point() and x.numel()):

@@ -75,3 +75,8 @@ def test_rows_that_are_slow_to_compile_are_left_out_and_a_capped_block_is_not(ca
 
     result = check("negative", wrapper)
     assert result.ok == ok == ("rows of more than 2,048" in repr(result))
+
+
+def test_emulation_does_not_pass_a_function_for_a_gpu_that_launches_no_kernel():
+    result = check("negative", lambda x: -x.cuda(), inputs=[[1]], device="cpu")
+    assert result.ok == torch.cuda.is_available() and result.divergences.empty
