@@ -39,9 +39,11 @@ def observe(run: Run, on_cpu: Entrant, cases: Sequence[Case], own_cases: bool) -
     suspects = [found.args for found in run.plainest.values()]
     suspects = [args for args in suspects if own_cases and size_of(args) <= _OBSERVED_SIZE]
     limits: list[str] = []
+    # An output that was never written has shown as a wrong value, unless NaN was the right one.
+    with_gaps = not run.findings
     for number, args in enumerate([*(case.args for case in chosen), *suspects]):
         try:
-            found, unchecked = on_cpu.observe(args)
+            found, unchecked = on_cpu.observe(args, with_gaps)
         except Unsupported as reason:
             limits.append(str(reason))
             break

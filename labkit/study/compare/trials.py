@@ -163,7 +163,7 @@ class Entrant:
         del copies
         return self._judged(args, got, wanted, changed)
 
-    def observe(self, args: Arrays) -> tuple[list[Divergence], list[str]]:
+    def observe(self, args: Arrays, with_gaps: bool = True) -> tuple[list[Divergence], list[str]]:
         """The races and uninitialised values of one call, and what a limit left unchecked."""
         unset = ptx.Uninitialised()
         observers = ptx.Races(), unset
@@ -177,7 +177,9 @@ class Entrant:
                 pass  # `attempt` has reported it, and what led up to it may be its cause.
         reports = [finding for one in observers for finding in one.findings]
         # A buffer for scratch may stay partly unwritten. One that is returned may not.
-        returned = [arrays.view(x) for x in _leaves(outputs) if not arrays.is_on_gpu(x)]
+        returned = [
+            arrays.view(x) for x in _leaves(outputs) if with_gaps and not arrays.is_on_gpu(x)
+        ]
         reports += filter(None, (unset.never_written(x) for x in returned if x is not None))
         by_kind = ([one for one in reports if one.event == kind.label] for kind in OBSERVED)
         found = [_observed(args, seen) for seen in by_kind if seen]

@@ -146,7 +146,7 @@ def test_an_element_that_a_kernel_never_writes_shows(device):
     kernel = lk.Kernel(source, "negate")
     negate = kernel.bind(lambda x: dict(grid=1, block=64, args=(x, lk.out(x.shape), x.size)))
     result = check("negative", negate)
-    assert kinds(result) == {"spurious_nan", "uninitialised"} and "ever written" in repr(result)
+    assert kinds(result) == {"spurious_nan"} and "ever written" in repr(result)
 
 
 def test_a_missing_dtype_is_a_skipped_row_that_labkit_run_does_not_report(caplog):

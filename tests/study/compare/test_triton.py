@@ -46,10 +46,10 @@ def test_a_wrapper_that_never_reads_them_is_said_to_need_contiguous_tensors():
 
 
 def test_an_output_that_is_partly_unwritten_names_the_python_file():
-    result = check("negative", negate(lambda x: 1, first=1), inputs=[[1, 2, 3]])
+    result = check("negative", negate(lambda x: 1, first=1), inputs=[[np.nan, 2, 3]])
     row = result.divergences.set_index("kind").loc["uninitialised"]
     assert "test_triton.py line" in row["got"] and "element 0 of y" in row["report"]
-    with pytest.raises(AssertionError, match="spurious_nan"):
+    with pytest.raises(AssertionError, match="uninitialised"):
         exec(result.script(0), {})
 
 
