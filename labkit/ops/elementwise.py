@@ -13,7 +13,7 @@ from labkit.floats import CORRECTLY_ROUNDED, Answer, Expected, Format, exact
 from labkit.ops import large, shrinking
 from labkit.ops.arithmetics import Cuda, Exact, Text, Wide
 from labkit.ops.cases.elements import Pool, arrangements
-from labkit.ops.cases.layout import strided
+from labkit.ops.layout import strided
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
 
 # How far, in ULPs of the result, a formula in the wide type is trusted to be from the truth.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from labkit import floats
-from labkit.ops.cases.layout import LENGTHS, strided
+from labkit.ops.layout import LENGTHS, strided
 
 Args = tuple[np.ndarray, ...]
 # The (argument, axis) pairs that share one length, and so must be cut together.

@@ -14,7 +14,7 @@ from labkit.floats import Format
 from labkit.ops import ordinary
 from labkit.ops.cases import accumulating, rows, values
 from labkit.ops.cases.elements import Pool
-from labkit.ops.cases.layout import LENGTHS, MORE_LENGTHS, SHORT, strided
+from labkit.ops.layout import LENGTHS, MORE_LENGTHS, SHORT, strided
 from labkit.ops.shrinking import Args, padded
 from labkit.ops.signature import Shape, Signature
 

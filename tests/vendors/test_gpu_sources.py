@@ -84,6 +84,11 @@ def test_a_documented_way_with_a_nan_is_a_convention(library, op, args):
     assert len(conventions) and all(conventions)
 
 
+def test_a_dtype_that_cupy_lacks_is_a_skip():
+    with pytest.raises(Unsupported, match="cupy has no float8_e4m3fn astype"):
+        on_cpu("cupy", ops.get("astype", {"dtype": "float8_e4m3fn"}), np.float32([1]))
+
+
 def test_an_index_stays_inside_the_row():
     assert on_cpu("triton", ops.get("argmax"), np.float32([np.nan])) == 0
 

@@ -9,7 +9,7 @@ import numpy as np
 from labkit import floats
 from labkit.floats import Format
 from labkit.ops.cases import values
-from labkit.ops.cases.layout import LENGTHS, MORE_LENGTHS, SHORT
+from labkit.ops.layout import LENGTHS, MORE_LENGTHS, SHORT
 
 Columns = tuple[np.ndarray, ...]  # an array an argument, all of one length
 

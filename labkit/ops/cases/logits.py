@@ -8,8 +8,8 @@ import numpy as np
 from labkit.floats import Format
 from labkit.ops import large
 from labkit.ops.cases import accumulating
-from labkit.ops.cases.layout import strided
 from labkit.ops.layers import Drawn, Layer
+from labkit.ops.layout import strided
 
 _CLASSES = (1, 3, 33, 257, 1024, 4097)
 _TALL = ((1, 33), (257, 33), (4097, 3))

@@ -8,7 +8,7 @@ import numpy as np
 from labkit import floats
 from labkit.floats import Format
 from labkit.ops.cases import accumulating
-from labkit.ops.cases.layout import strided
+from labkit.ops.layout import strided
 
 Pairs = Iterator[tuple[str, np.ndarray, np.ndarray]]
 

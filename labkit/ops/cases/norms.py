@@ -8,8 +8,8 @@ import numpy as np
 from labkit.floats import Format
 from labkit.ops import large
 from labkit.ops.cases import accumulating, rows
-from labkit.ops.cases.layout import strided
 from labkit.ops.layers import Drawn, Layer
+from labkit.ops.layout import strided
 
 _LENGTHS = (1, 3, 64, 257, 768, 4096, 4097)
 _TALL = ((1, 64), (257, 64), (1025, 3))

@@ -10,7 +10,7 @@ import numpy as np
 from labkit import floats
 from labkit.floats import Format
 from labkit.ops.cases import accumulating, values
-from labkit.ops.cases.layout import LENGTHS, MORE_LENGTHS, SHORT, along_axes, strided
+from labkit.ops.layout import LENGTHS, MORE_LENGTHS, SHORT, along_axes, strided
 from labkit.ops.params import axes_of
 
 Rows = Iterator[tuple[str, np.ndarray]]

@@ -14,10 +14,10 @@ from labkit.floats import Answer, Expected, Format
 from labkit.ops import large
 from labkit.ops.blending import BLEND_DEFAULTS, Blended, blend, old_outputs
 from labkit.ops.cases import matrices
-from labkit.ops.cases.layout import split
 from labkit.ops.cases.values import ordinary
 from labkit.ops.catalogue.activations import SCALED_ULPS
 from labkit.ops.elementwise import Elementwise, either_zero
+from labkit.ops.layout import split
 from labkit.ops.op import Args, Case, Index, Op, format_among, widened
 from labkit.ops.products import TF32_DROPS, fits_tf32, multiplied, rounding_of_factors
 from labkit.ops.signature import Argument, Signature

@@ -10,7 +10,7 @@ from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Expected, Format
 from labkit.ops.cases import values
-from labkit.ops.cases.layout import along_axes, strided
+from labkit.ops.layout import along_axes, strided
 from labkit.ops.op import Args, Case, Index, Op
 from labkit.ops.shrinking import cut
 from labkit.ops.spelling import array_functions, everywhere

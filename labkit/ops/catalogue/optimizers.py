@@ -12,8 +12,8 @@ from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Format
 from labkit.ops import large
-from labkit.ops.cases.layout import LENGTHS, MORE_LENGTHS
 from labkit.ops.declared import Declared
+from labkit.ops.layout import LENGTHS, MORE_LENGTHS
 from labkit.ops.op import Args, Op, as_array
 from labkit.ops.signature import Argument, Signature
 from labkit.ops.spelling import NO_LIBRARY

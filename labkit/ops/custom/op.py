@@ -13,10 +13,10 @@ from labkit import floats
 from labkit.errors import ArgumentError
 from labkit.floats import Answer, Expected, Format
 from labkit.ops.cases import rows
-from labkit.ops.cases.layout import SHORT
 from labkit.ops.custom.example import agree, is_pointwise
 from labkit.ops.custom.judge import Judge
 from labkit.ops.elementwise import Direct
+from labkit.ops.layout import SHORT
 from labkit.ops.op import Args, Case, Op
 from labkit.ops.shrinking import laid_out_like
 from labkit.ops.signature import Signature

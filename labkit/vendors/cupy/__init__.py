@@ -80,9 +80,10 @@ class CuPy(ArrayLibrary):
                     "pip install 'numerics-labkit[cublas]'"
                 ) from error
             except (TypeError, ValueError, NotImplementedError, CompileException) as error:
-                # CuPy has bfloat16 for only some functions, and no one way to say which.
-                if dtype.name == "bfloat16":
-                    raise Unsupported(f"cupy has no bfloat16 {op.name}") from error
+                # CuPy has ml_dtypes' types for only some functions, and no one way to say which.
+                for name in map(str, (dtype, op.settings.get("dtype"))):
+                    if "bfloat16" in name or "float8" in name:
+                        raise Unsupported(f"cupy has no {name} {op.name}") from error
                 raise
 
         return call
