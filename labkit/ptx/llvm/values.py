@@ -175,7 +175,20 @@ class Value:
     def select(self, yes: Value | float, no: Value | float) -> Value:
         model = yes if isinstance(yes, Value) else no
         assert isinstance(model, Value)
-        return self.code.emit(model.type, f"select {self}, {model.like(yes)}, {model.like(no)}")
+        yes, no = model.like(yes), model.like(no)
+        # LLVM 22 gives AVX-512's masked vpternlog a wrong truth table (llvm-project, 157929). It
+        # makes one where one side merges bits of the other, so it must not see that they are kin.
+        is_masked = self.type.lanes and no.bits in (32, 64) and no.type.element != "ptr"
+        may_be_kin = is_masked and not (yes.is_constant or no.is_constant)
+        if may_be_kin and self.code.unit.target.has("avx512f"):
+            no = no.opaque()
+        return self.code.emit(model.type, f"select {self}, {yes}, {no}")
+
+    def opaque(self) -> Value:
+        """The same bits, at no cost, but the optimiser cannot tell where they came from."""
+        number = self.as_float()
+        name = f"llvm.arithmetic.fence.{number.type.suffix}"
+        return self.code.call(number.type, name, number).bitcast(self.type)
 
     def intrinsic(self, name: str, *others: Value | float) -> Value:
         arguments = [self.like(other) for other in others]
