@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from labkit.errors import ArgumentError
-from labkit.ptx.codegen import kernel
 
 from .instructions import BATCHES, CASES, Batch
 from .instructions.case import spell
@@ -25,27 +24,37 @@ DEPEND_ON_THE_PROCESSOR = [
 
 
 @pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch.name)
-def test_results_are_those_of_the_isa(device, needs_sm, batch):
+def test_results_are_those_of_the_isa(device, needs_sm, optimise, batch):
     needs_sm(batch.sm)
     inputs = batch.inputs()
-    faults = batch.faults(inputs, batch.run(inputs, device))
+    optimise(False)
+    got = batch.run(inputs, device)
+    faults = batch.faults(inputs, got)
     assert not faults, "\n".join(faults)
+    if device == "cpu":
+        optimise(True)
+        assert changed(batch, got, batch.run(inputs, device)) == []
+
+
+def changed(batch, first, second):
+    rows = (first != second).any(axis=1)
+    return [case.name for case, differs in zip(batch.cases, rows, strict=True) if differs]
 
 
 @pytest.mark.parametrize("target", ["avx2", "generic"])
-def test_every_processor_gives_the_same_bits(monkeypatch, target):
+def test_every_processor_gives_the_same_bits(monkeypatch, optimise, target):
     """Old processors' code compiles slowly. To try all the cases, set LABKIT_CPU_TARGET."""
     batch = Batch("sample", 90, tuple(CASES[name] for name in DEPEND_ON_THE_PROCESSOR))
     inputs = batch.inputs(seed=1)
-    monkeypatch.setattr(kernel, "_DRAFTED", ())  # the other tests run unoptimised drafts
+    optimise(True)
     monkeypatch.setenv("LABKIT_CPU_TARGET", "native")
     native = batch.run(inputs, "cpu")
     monkeypatch.setenv("LABKIT_CPU_TARGET", target)
     try:
-        differing = (batch.run(inputs, "cpu") != native).any(axis=1)
+        got = batch.run(inputs, "cpu")
     except ArgumentError as error:
         pytest.skip(str(error))
-    assert [case.name for case, bad in zip(batch.cases, differing, strict=True) if bad] == []
+    assert changed(batch, native, got) == []
 
 
 @pytest.mark.parametrize(

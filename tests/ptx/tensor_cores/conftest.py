@@ -1,1 +1,1 @@
-from tests.ptx.conformance.conftest import needs_sm  # noqa: F401
+from tests.ptx.conformance.conftest import needs_sm, optimise  # noqa: F401
