@@ -7,7 +7,7 @@ import labkit as lk
 from labkit import ptx
 from labkit.ptx.isa import tensor_maps
 
-from .transfers import BULK, COPY_OUT, OWN, PIPELINES, SIGNAL, TRANSFERS, kernel
+from .transfers import BULK, COPY_OUT, OWN, PIPELINES, SIGNAL, TRANSFERS, WITHIN_SHARED, kernel
 
 pytestmark = pytest.mark.xdist_group("tensor cores")
 
@@ -67,6 +67,12 @@ def test_a_copy_lands_only_at_its_wait(start, wait, too_little):
     assert np.array_equal(y, X) and not events
     assert np.isnan(run(start + too_little + COPY_OUT)).all()
     assert "race" in traced(start + too_little + COPY_OUT)[1]
+
+
+@pytest.mark.parametrize("wait", ["wait(&empty, 0);", "__syncthreads();"])
+def test_a_reduction_within_shared_memory_is_ordered_by_its_mbarrier(wait):
+    events = traced(WITHIN_SHARED + wait + COPY_OUT)[1]
+    assert events == (set() if "empty" in wait else {"race"})
 
 
 def test_groups_belong_to_threads():

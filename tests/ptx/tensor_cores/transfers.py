@@ -100,13 +100,12 @@ _SMALL_PIECES = """for (int i = t; i < 64; i += 32)
     PTX("cp.async.ca.shared.global [%0], [%1], 4;", SHARED(s + i), "l"(x + i));
   PTX("cp.async.ca.shared.global [%0], [%1], 8;", SHARED(s + 64 + 2 * t), "l"(x + 64 + 2 * t));
   PTX("cp.async.wait_all;"); __syncwarp();"""
-_WITHIN_SHARED = f"""{BULK} init(&empty, 1); wait(&full, 0);
+WITHIN_SHARED = f"""{BULK} init(&empty, 1); wait(&full, 0);
   if (t == 0) {{
     expect(&empty, 256);
     PTX("cp.reduce.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes.max.u32"
         " [%0], [%1], 256, [%2];", SHARED(s), SHARED(s + 64), SHARED(&empty));
-  }}
-  wait(&empty, 0); {COPY_OUT}"""
+  }}"""
 # y is: the count before an arrival; then whether its phase is over, twice; then the next.
 _TOKENS = """init(&full, 5); int left, done[3];
   asm volatile("{ .reg .b64 token; .reg .pred p;"
@@ -165,7 +164,7 @@ TRANSFERS = [
     Transfer(
         "bulk-max-within-shared",
         90,
-        _WITHIN_SHARED,
+        f"{WITHIN_SHARED} wait(&empty, 0); {COPY_OUT}",
         lambda x: np.r_[np.maximum(x[:64], x[64:]), x[64:]],
     ),
     *(_box_load(columns, swizzle) for swizzle, columns in enumerate((16, 8, 16, 32))),

@@ -33,6 +33,8 @@ from labkit.ptx.runtime.layout import Record
 
 PIECE_HOOK = PREFIX + "piece"
 _KEPT_ROLES = 2 * int(Role.STALE) - 1
+# Where such accesses are kept: first in a Cell, and then in its Crowd.
+_READS, _WRITES = ("read", "far_read"), ("write", "repeat", "update", "far_update")
 
 
 def define_cells(unit: Unit) -> None:
@@ -405,7 +407,8 @@ class _Cells(Order):
         with code.when(~piece.has_landed):
             origin = span_at(self.worker, piece.source, piece.valid)
             data = origin.region["host"].offset(origin.offset), piece.valid
-            writes = piece.reduces.select(self.number(Role.STRONG), Role.IN_FLIGHT) | Role.WRITES
+            signals = piece.barrier.ne(0).select(self.number(Role.IN_FLIGHT), 0)
+            writes = piece.reduces.select(signals | Role.STRONG, Role.IN_FLIGHT) | Role.WRITES
             for (address, size), roles in zip(
                 sides, (self.number(Role.IN_FLIGHT), writes), strict=True
             ):
@@ -426,7 +429,7 @@ class _Cells(Order):
                     self._watched(address, size) as span,
                     self._each_cell(span.number, span.offset, size),
                 ):
-                    self._land(landed, *(("write", "repeat") if role else ("read", "far_read")))
+                    self._land(landed, *_WRITES if role else _READS)
 
     def _landing(self) -> Value:
         """The node that whoever waits at the present cell's mbarrier will acquire."""
@@ -438,13 +441,14 @@ class _Cells(Order):
             self.cell["is_crowded"] = 1
         return self.crowd["for_block"]
 
-    def _land(self, landed: Access[Value], field: str, crowds_field: str) -> None:
+    def _land(self, landed: Access[Value], field: str, *crowds_fields: str) -> None:
         def restamp(record: Record, field: str) -> None:
             held = self._held(record, field)
             is_mine = held.thread.eq(landed.thread) & self._block_of(held).eq(self.block)
             with self.code.when(is_mine & _is(held, Role.IN_FLIGHT)):
-                record[field] = landed.bits | held.role(Role.STALE)
+                record[field] = landed.bits | held.role(Role.STALE | Role.STRONG)
 
         restamp(self.cell, field)
         with self.code.when(self.cell["is_crowded"].ne(0)):
-            restamp(self.crowd, crowds_field)
+            for crowds_field in crowds_fields:
+                restamp(self.crowd, crowds_field)
