@@ -17,6 +17,7 @@ Adder = Callable[[np.ndarray], np.ndarray]
 
 row_sums: Adder = partial(np.sum, axis=-1)
 prefix_sums: Adder = partial(np.cumsum, axis=-1)
+row_dots = partial(np.einsum, "...i,...i->...")  # np.vecdot would wake BLAS's threads for each row
 
 SHORT_ROW = 16  # up to this length, every permutation is a real order
 # A rounding error has a deviation of 0.29 to 0.58 u of the partial sum, so this is 7 to 14 of them.
@@ -90,7 +91,7 @@ def inexact_loss(form: Format, terms: np.ndarray, rescaled: bool = False) -> np.
 def partial_sums(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each row of a matrix, the largest partial sum of any real order, and the typical one."""
     sums, count = prefix_sums(rows), rows.shape[-1]
-    total, mean, square = sums[:, -1], sums.mean(axis=-1), np.vecdot(sums, sums) / count
+    total, mean, square = sums[:, -1], sums.mean(axis=-1), row_dots(sums, sums) / count
     highest = sums.max(axis=-1, initial=0) - sums.min(axis=-1, initial=0)
     square = np.maximum(square, square - 2 * total * mean + total**2)  # from the other end
     # Strides that match a period in the signs add terms that otherwise cancel.
@@ -98,7 +99,7 @@ def partial_sums(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for stride in (stride for stride in _STRIDES if stride < count):
         lane = np.abs(_grouped(lanes, stride).sum(axis=1)).max(axis=-1)
         highest, square = np.maximum(highest, lane), np.maximum(square, lane**2 / 3)
-    walk = np.vecdot(rows, rows)  # a shuffle wanders this far, squared, on its way to the total
+    walk = row_dots(rows, rows)  # a shuffle wanders this far, squared, on its way to the total
     highest = np.maximum(highest, np.abs(total) + np.sqrt(walk))
     return highest, np.sqrt(np.maximum(square, total**2 / 3 + walk))
 

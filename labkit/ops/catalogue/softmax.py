@@ -14,7 +14,7 @@ from labkit.ops.spelling import (
     in_scipy,
     torch_reduction,
 )
-from labkit.ops.summation import SCATTER, SHORT_ROW, finite_part, in_parts, loss
+from labkit.ops.summation import SCATTER, SHORT_ROW, finite_part, in_parts, loss, row_dots
 
 _ULPS = 4.0
 VANISHED = 800.0  # exp(-800) is zero in float64
@@ -57,7 +57,7 @@ class Shifted:
         terms = finite_part(weights)
         adding = loss(form, terms, rescaled=True)[:, None] / (1 + rest)
         # A weight is as uncertain as its gap is large, and the sum has its share of that.
-        moved = 4 * np.vecdot(terms, np.fmin(-gaps, VANISHED))[:, None] / (1 + rest)
+        moved = 4 * row_dots(terms, np.fmin(-gaps, VANISHED))[:, None] / (1 + rest)
         roundings = 8 + moved + _rescalings(terms)
         return cls(peak, gaps, weights, rest, adding + roundings * form.accumulator.unit_roundoff)
 
