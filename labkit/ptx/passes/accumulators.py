@@ -12,7 +12,7 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.passes.flow import build_blocks
 from labkit.ptx.passes.liveness import Numbering
 from labkit.ptx.passes.meanings import commits_products, product_groups_spared
-from labkit.ptx.syntax.tree import Immediate, Instruction, Operand, Register
+from labkit.ptx.syntax.tree import Group, Immediate, Instruction, Operand, Register
 
 _OLDEST = 8  # commits since a product. No wait spares more groups in practice
 _SPOILT = 0x7FFF_7FFF_7FFF_7FFF  # a NaN in every float type, packed or not, and a huge integer
@@ -114,11 +114,26 @@ def _reading_late(
 ) -> Iterator[Instruction]:
     seen: dict[Operand, Operand] = {r: Register(f"{r.name} seen", r.type) for r in registers}
     for register in registers:
-        spoilt = Immediate(_SPOILT % 2**register.bits)
         yield i.derive("setp.gt.s32", _IS_EARLY, groups[register], _LANDED)
-        yield i.derive(f"selp.b{register.bits}", seen[register], spoilt, register, _IS_EARLY)
+        yield from _spoiling(i, seen[register], register)
     sources = replace(i, operands=i.sources).substituted(lambda x: seen.get(x, x)).operands
     yield replace(i, operands=i.operands[: i.has_result] + sources)
+
+
+def _spoiling(at: Instruction, seen: Operand, register: Register) -> Iterator[Instruction]:
+    """selp takes 16 to 64 bits, so other widths go through registers of its sizes."""
+    low, high = (Register(f"{register.name} {half}", "b64") for half in ("low", "high"))
+    if register.bits == 8:
+        yield at.derive("cvt.u64.u8", low, register)
+        yield from _spoiling(at, low, low)
+        yield at.derive("cvt.u8.u64", seen, low)
+    elif register.bits == 128:
+        yield at.derive("mov.b128", Group((low, high)), register)
+        yield from (*_spoiling(at, low, low), *_spoiling(at, high, high))
+        yield at.derive("mov.b128", seen, Group((low, high)))
+    else:
+        spoilt = Immediate(_SPOILT % 2**register.bits)
+        yield at.derive(f"selp.b{register.bits}", seen, spoilt, register, _IS_EARLY)
 
 
 def _counting(i: Instruction, groups: dict[Register, Register]) -> Iterator[Instruction]:

@@ -200,6 +200,21 @@ def test_a_product_lands_only_at_its_wait(sound, early):
     assert np.isnan(y).all() and events == {"race"}
 
 
+@pytest.mark.parametrize(
+    "moves",
+    [
+        ".reg .b128 q; .reg .b64 a; mov.b64 a, {%1, %1}; mov.b128 q, {a, a}; st.b128 [%0], q;",
+        ".reg .b8 a, b, c, d; mov.b32 {a, b, c, d}, %1;"
+        + "".join(f"st.v4.b8 [%0 + {4 * i}], {{a, b, c, d}};" for i in range(4)),
+    ],
+    ids=["128 bits", "8 bits"],
+)
+def test_a_copy_of_a_product_in_flight_is_withheld_at_any_width(moves):
+    store = f'if (t < 32) PTX("{{ {moves} }}", "l"(y + 4 * t), "f"(sum[0]));'
+    y, events = traced(FILLED + store, x=HALVES, threads=128)
+    assert np.isnan(y).all() and events == {"race"}
+
+
 def test_an_early_read_leaves_the_product_whole():
     body = f"{FILLED} {STORE} finish_product(sum); y[t] = isnan(y[t]) ? sum[0] : -1;"
     sound = f"{FILLED} finish_product(sum); {STORE}"
