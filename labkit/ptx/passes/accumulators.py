@@ -19,7 +19,7 @@ _SPOILT = 0x7FFF_7FFF_7FFF_7FFF  # a NaN in every float type, packed or not, and
 
 # A thread numbers its groups of products from 1.
 _COMMITTED, _LANDED, _WAITED = (Register(f"%groups {name}", "s32") for name in ("c", "l", "w"))
-_IS_EARLY = Register("%groups early", "pred")
+IS_EARLY = Register("%groups early", "pred")  # set before each read that may be
 
 # For a product and its age in commits: the registers that hold its result or a copy, as bits.
 _InFlight = dict[tuple[Instruction, int], int]
@@ -65,8 +65,8 @@ def _step(
     after: _InFlight = defaultdict(int)
     spared = None if i.guard else product_groups_spared(i)
     culprit, early = None, 0
-    for (product, age), bits in state.items():
-        if bits & read:
+    for (product, age), bits in sorted(state.items(), key=lambda item: item[0][1]):
+        if bits & read:  # the latest product is the likeliest to be in flight still
             culprit, early = culprit or product, early | bits & read
         bits = bits | written if copies and bits & read else bits & ~written
         if bits and (spared is None or age <= spared):
@@ -114,7 +114,7 @@ def _reading_late(
 ) -> Iterator[Instruction]:
     seen: dict[Operand, Operand] = {r: Register(f"{r.name} seen", r.type) for r in registers}
     for register in registers:
-        yield i.derive("setp.gt.s32", _IS_EARLY, groups[register], _LANDED)
+        yield i.derive("setp.gt.s32", IS_EARLY, groups[register], _LANDED)
         yield from _spoiling(i, seen[register], register)
     sources = replace(i, operands=i.sources).substituted(lambda x: seen.get(x, x)).operands
     yield replace(i, operands=i.operands[: i.has_result] + sources)
@@ -133,7 +133,7 @@ def _spoiling(at: Instruction, seen: Operand, register: Register) -> Iterator[In
         yield at.derive("mov.b128", seen, Group((low, high)))
     else:
         spoilt = Immediate(_SPOILT % 2**register.bits)
-        yield at.derive(f"selp.b{register.bits}", seen, spoilt, register, _IS_EARLY)
+        yield at.derive(f"selp.b{register.bits}", seen, spoilt, register, IS_EARLY)
 
 
 def _counting(i: Instruction, groups: dict[Register, Register]) -> Iterator[Instruction]:

@@ -159,6 +159,7 @@ WAIT_FOR_OLDER = 'PTX("wgmma.wait_group.sync.aligned 1;");'
 COPIED = 'float copy; asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "f"(sum[0]));'
 # x starts with 0, and the compiler cannot know.
 IS_SO, IS_NOT = "*(volatile short*)x == 0", "*(volatile short*)x != 0"
+ONCE_MORE = f"if ({IS_SO}) {{ start_product(sum, s); {WAIT_FOR_OLDER} }}"
 GUARDED_WAIT = """PTX("{ .reg .pred p; setp.ne.s32 p, %%0, 0;"
   "@p wgmma.wait_group.sync.aligned 0; }", "r"(int(%s)));"""
 STORE = 'PTX("st.f32 [%0], %1;", "l"(y + t), "f"(sum[0]));'
@@ -182,6 +183,11 @@ STORE = 'PTX("st.f32 [%0], %1;", "l"(y + t), "f"(sum[0]));'
             f"if ({IS_SO}) finish_product(sum); {STORE}",
             f"if ({IS_NOT}) finish_product(sum); {STORE}",
             id="a wait on one path",
+        ),
+        pytest.param(
+            f"{ONCE_MORE} finish_product(sum); sum[0] /= 2; {STORE}",
+            ONCE_MORE + STORE,
+            id="the latest of several products",
         ),
         pytest.param(GUARDED_WAIT % IS_SO + STORE, GUARDED_WAIT % IS_NOT + STORE, id="a guard"),
         pytest.param(

@@ -24,10 +24,10 @@ from labkit.ptx.observers.races.layout import Covers, Role
 from labkit.ptx.observers.races.order import PREFIX, define_order
 from labkit.ptx.observers.races.reach import ANYWHERE, Origins, Reach
 from labkit.ptx.observers.races.roles import is_narrow, roles_in
-from labkit.ptx.passes.accumulators import early_reads
+from labkit.ptx.passes.accumulators import IS_EARLY, early_reads
 from labkit.ptx.passes.branches import names_its_lanes
 from labkit.ptx.passes.link import Routine
-from labkit.ptx.passes.meanings import commits_products, product_groups_spared, size_moved
+from labkit.ptx.passes.meanings import size_moved
 from labkit.ptx.syntax.tree import Immediate, Instruction, Negated, Operand, Register
 
 _MBARRIER_BYTES = 8
@@ -53,8 +53,8 @@ class RacePlan(Plan):
         self.start.append(probe(self.heading, lambda op: _call(op, "begin"), reads=()))
         for i in self.body:
             self._follow(i)
-        if early := early_reads(self.body):
-            self._count_products({i: read.product for i, read in early.items()})
+        for i, read in early_reads(self.body).items():
+            self._early_read(i, read.product)
 
     @staticmethod
     def define(unit: Unit) -> None:
@@ -215,37 +215,15 @@ class RacePlan(Plan):
         else:
             self.before[i].append(probe(i, emit))
 
-    def _count_products(self, early: dict[Instruction, Instruction]) -> None:
-        """A path may be one that no warp takes. So see whether the product is still in flight."""
+    def _early_read(self, i: Instruction, product: Instruction) -> None:
+        """A path may be one that no warp takes. So see whether the result is still in flight."""
 
-        def counter(op: Operation, key: object) -> Value:
-            return op.context.reserve((RacePlan, key), 4)
+        def emit(op: Operation) -> None:
+            lanes = lanes_running(op, i) & op.predicate(IS_EARLY).ballot()
+            with op.code.when(lanes.ne(0), rarely=True):
+                _call(op, "too_early", self.site(product), self.site(i))
 
-        def reset(op: Operation) -> None:
-            for key in ("committed", "landed", *dict.fromkeys(early.values())):
-                counter(op, key).store(op.code.constant(I32, 0))
-
-        def count(op: Operation, i: Instruction) -> None:
-            commits, landed = (counter(op, key).load(I32) for key in ("committed", "landed"))
-            if (spared := product_groups_spared(i)) is None:
-                key, number = ("committed" if commits_products(i) else i), commits + 1
-            else:
-                key, number = "landed", landed.max(commits - spared, signed=True)
-            place = counter(op, key)
-            place.store(lanes_running(op, i).ne(0).select(number, place.load(I32)))
-
-        def check(op: Operation, i: Instruction) -> None:
-            is_early = counter(op, early[i]).load(I32) > counter(op, "landed").load(I32)
-            with op.code.when(is_early & lanes_running(op, i).ne(0), rarely=True):
-                _call(op, "too_early", self.site(early[i]), self.site(i))
-
-        self.start.append(probe(self.heading, reset, reads=()))
-        products = set(early.values())
-        for i in self.body:
-            if i in early:
-                self.before[i].append(probe(i, partial(check, i=i)))
-            if i in products or commits_products(i) or product_groups_spared(i) is not None:
-                self.before[i].append(probe(i, partial(count, i=i)))
+        self.before[i].append(probe(i, emit, [*i.reads(), IS_EARLY]))
 
 
 def _is_predicate(operand: Operand) -> bool:
