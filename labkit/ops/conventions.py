@@ -73,8 +73,12 @@ def _flushing(op: Any, args: tuple[np.ndarray, ...], verdict: Verdict, dtypes: s
     if form.name not in dtypes:
         return False
     outputs = op.outputs(args) if len(op.signature.outputs) > 1 else {}
-    judged = (name for name, one in outputs.items() if one.want.tobytes() == verdict.want.tobytes())
-    after = op.outputs(flushed(args))[next(judged, "")].judge(verdict.got)
+    wants = {
+        name: one.want for name, one in outputs.items() if one.want.dtype == verdict.want.dtype
+    }
+    # What is wanted of one output can depend on another, as topk's values do on its indices.
+    same = [name for name, want in wants.items() if want.tobytes() == verdict.want.tobytes()]
+    after = op.outputs(flushed(args))[[*same, *wants, ""][0]].judge(verdict.got)
     explained = after.kind == Kind.OK
     if floats.is_float(verdict.want.dtype):
         terms = 2 if op.elementwise else 2 * max(max(arg.shape, default=1) for arg in args)
