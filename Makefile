@@ -49,8 +49,8 @@ online_gpu := $(if $(wildcard gpu-bundle),,$(shell command -v nvidia-smi))
 gpu-check: $(if $(online_gpu),$(call installed,test))
 	$(if $(USE)$(wildcard $(PY))$(online_gpu),$(PY),$(PYTHON)) -m gpu_check $(ARGS)
 
-gpu-bundle:
-	$(or $(USE),$(PYTHON)) -m gpu_check.bundle $(ARGS)
+gpu-bundle: $(call installed,base)
+	$(PY) -m gpu_check.bundle $(ARGS)
 
 bench: $(call installed,bench)
 	$(PY) -m benchmarks $(basename $(notdir $(ONLY)))

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from collections.abc import Iterator
+from importlib import metadata
 
 from gpu_check import ROOT
 
@@ -30,12 +32,27 @@ def requirements() -> list[str]:
     return [*lacking, *_HEADERS, *_TEST_TOOLS]
 
 
+def _conditional_needs(python: str) -> Iterator[str]:
+    """What the wheels so far need on that Python alone. pip reads such markers for its own."""
+    from packaging.requirements import Requirement
+
+    target = {"python_version": python, "python_full_version": f"{python}.0", "extra": ""}
+    for wheel in FOLDER.glob("*.whl"):
+        (distribution,) = metadata.distributions(path=[str(wheel)])
+        for need in map(Requirement, distribution.requires or ()):
+            if need.marker and need.marker.evaluate(target):
+                yield f"{need.name}{need.specifier}"
+
+
 def gather(python: str) -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     command += [f"--python-version={python}", *(f"--platform={name}" for name in _PLATFORMS)]
-    subprocess.run([*command, f"--dest={FOLDER}", *requirements()], check=True)
+    wanted: set[str] = set()
+    while more := {*requirements(), *_conditional_needs(python)} - wanted:
+        wanted |= more
+        subprocess.run([*command, f"--dest={FOLDER}", *sorted(wanted)], check=True)
     for wheel in FOLDER.glob("*.whl"):
         if _name(wheel.name) in _PRESENT:
             wheel.unlink()
