@@ -40,7 +40,10 @@ def read(junit: Path) -> list[Result]:
 def _cause(end: ElementTree.Element) -> str:
     message = end.get("message", "")
     # For a file that did not import, the message says no more than that.
-    return (end.text or message).splitlines()[-1] if message.startswith("collection") else message
+    if not message.startswith("collection"):
+        return message
+    last = (end.text or message).splitlines()[-1]
+    return last.partition("Skipped: ")[2][:-2] or last
 
 
 def text(results: Sequence[Result], rehearsal: bool, seconds: float, out: Path) -> str:
