@@ -19,6 +19,8 @@ installed = $(if $(USE),,$(VENV)/installed-$(subst $(comma),+,$(1)))
 run: $(call installed,$(or $(EXTRAS),base))
 	$(PY) -m labkit run $(ARGS)
 
+# There is a worker for each core already, and BLAS threads that share cores spin for minutes.
+test test-lowest: export OMP_NUM_THREADS = 1
 test: lint
 	$(PY) -m pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
