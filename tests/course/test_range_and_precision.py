@@ -98,7 +98,7 @@ def test_float8_kernels_agree_with_ml_dtypes_on_every_float16(device, format, dt
 
 
 def test_installed_lines_quotes_code_and_says_when_there_is_none():
-    assert "  def installed_lines(" in installed_lines("labkit", "lesson/installed.py", "def ").text
+    assert "  def installed_lines(" in installed_lines("labkit", "course/installed.py", "def ").text
     assert "does not mention" in installed_lines("labkit", "errors.py", "-ftz=true").text
     assert "not installed" in installed_lines("no_such_package", "a.py", "x").text
 
