@@ -1,6 +1,5 @@
 """Sweeps: logf over every float32 against a C loop with OpenMP, and the dearer kinds against it."""
 
-import resource
 import subprocess
 import tempfile
 import timeit
@@ -16,13 +15,19 @@ from benchmarks.measure import Row, best, in_new_process
 SAMPLES = 2**24
 
 GROWTH = """
-import resource, time, labkit as lk
+import time, labkit as lk
+from benchmarks.sweep import peak_bytes
 log = lk.elementwise("logf(x)")
 lk.sweep("log", log, samples=2**24, device="cpu", progress=False)
 start = time.perf_counter()
 lk.sweep("log", log, samples={samples}, device="cpu", progress=False)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+print(time.perf_counter() - start, peak_bytes())
 """
+
+
+def peak_bytes() -> int:
+    """getrusage would count the parent's memory too."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def c_loop() -> float:
@@ -38,8 +43,7 @@ def rows() -> Iterator[Row]:
     logf = lk.elementwise("logf(x)")
     ours = timeit.timeit(lambda: sweep("log", logf), number=1)
     yield Row("sweep logf, every float32", ours, "C with OpenMP", c_loop(), target="1/3")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    yield Row("sweep logf, peak memory", peak, unit="B")
+    yield Row("sweep logf, peak memory", peak_bytes(), unit="B")
 
     def an_input(op: object, candidate: object) -> float:
         return best(lambda: sweep(op, candidate, samples=SAMPLES), repeat=1) / SAMPLES

@@ -5,8 +5,8 @@
 // labkit.floats.judging, and the tests hold the two together. In both kernels a block is one warp,
 // each thread takes `rounds` results (at most 255), and the block writes one row of totals.
 //
-// scorer.py defines T, PRECISION, MIN_EXPONENT, MAX_EXPONENT, ARITY, CONSECUTIVE, REFERENCE, the
-// kinds and the bins' columns. With IS_GIVEN, the host has worked out the reference instead.
+// scorer.py defines T, PRECISION, MIN_EXPONENT, MAX_EXPONENT, ARITY, CONSECUTIVE, MAX_ROUNDS,
+// REFERENCE, the kinds and the bins' columns. With IS_GIVEN, the host works out the reference.
 
 typedef unsigned long long Key;  // orders results by error, then by lower position
 
@@ -112,7 +112,7 @@ __device__ Counts screen_each(Stretch s) {
 __device__ bool are_all_nan(Stretch s) {
   int least = INT_MAX;
 #pragma unroll 8
-  for (int round = 0; round < s.rounds; round++) {
+  for (int round = 0; round < MAX_ROUNDS; round++) {
     least = min(least, __float_as_int(s.chunk.gots[s.first + round * WARP]) & INT_MAX);
   }
   return __all_sync(ALL_LANES, least > __float_as_int(INFINITY));
@@ -142,8 +142,8 @@ __device__ Counts screen_smooth(Stretch s, Cubic steps, double scale) {
   unsigned low_buckets = 0, high_buckets = 0, from_an_edge = UINT_MAX;
   int worst = -1, worst_round = 0;
   double t = threadIdx.x;
-#pragma unroll 2
-  for (int round = 0; round < s.rounds; round++, t += WARP) {
+#pragma unroll 1
+  for (int round = 0; round < MAX_ROUNDS; round++, t += WARP) {
     const float got = s.chunk.gots[s.first + round * WARP];
     const int error = __float_as_int(fma(double(got), scale, -steps.at(t))) & INT_MAX;
     const int held = max(error, half - HALF_ULP_BUCKET * bucket_width + bucket_width / 2);
@@ -161,8 +161,8 @@ __device__ Counts screen_smooth(Stretch s, Cubic steps, double scale) {
 
 // The reference at 32 inputs, from the block's first to its last, shows what the rest needs.
 __device__ Counts screen_block(Stretch s) {
-  if constexpr (CONSECUTIVE) {
-    const int t = threadIdx.x * (s.rounds * WARP - 1) / (WARP - 1);
+  if (CONSECUTIVE && s.rounds == MAX_ROUNDS) {  // a known count makes a far tighter loop
+    const int t = threadIdx.x * (MAX_ROUNDS * WARP - 1) / (WARP - 1);
     const double exact = reference(float(s.chunk.xs[s.first - threadIdx.x + t]), 0, 0);
     if (__all_sync(ALL_LANES, isnan(exact)) && are_all_nan(s)) return {};
 

@@ -150,6 +150,7 @@ def _kernel(name: str, reference: str | None, dtype: np.dtype, arity: int, sampl
         "MAX_EXPONENT": form.max_exponent,
         "ARITY": arity,
         "CONSECUTIVE": int(reference is not None and not sampled),
+        "MAX_ROUNDS": _MAX_ROUNDS,
         "IS_GIVEN": int(reference is None),
         **{kind.name: kind.value for kind in bins.KINDS},
         "KINDS": len(bins.KINDS),
