@@ -75,6 +75,6 @@ def rows() -> Iterator[Row]:
     for op in KERNELS:
         program = f"from benchmarks.observers import time_compare; time_compare({op!r})"
         whole, checks = in_new_process(program, cold=True)
-        yield Row(f"compare {op}, cold", whole, "no race check", whole - checks, target="1.5×")
+        yield Row(f"compare {op}, cold", whole, "no race check", whole - checks, target="1.5")
     yield _traced("softmax", 1, 1024, 1024)
     yield _traced("matmul", 2, 256, 256)
