@@ -63,7 +63,9 @@ def _telling(cases: Sequence[Case]) -> list[Case]:
     usual = [case for case in cases if not case.optional]
     for case in sorted(usual or cases, key=lambda case: case.family != "ordinary"):
         x = largest_of(case.args)
-        if size_of(case.args) <= _OBSERVED_SIZE * len(case.args):
+        # A long axis that several arrays share is only more turns of a loop that is seen already.
+        length = sum(max(arg.shape, default=0) for arg in case.args)
+        if size_of(case.args) <= _OBSERVED_SIZE * len(case.args) and length < _OBSERVED_SIZE:
             scales = tuple(side.bit_length() // 2 for side in x.shape)
             by_shape.setdefault((scales, x.size % 4 == 0), case)
         if 32 < x.size <= 1025:
