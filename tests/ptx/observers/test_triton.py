@@ -30,3 +30,18 @@ def findings(block, shift):
 def test_a_softmax_in_place_is_sound_until_it_reads_the_next_row(block):
     assert findings(block, shift=0) == []
     assert findings(block, shift=2) == ["race"]
+
+
+@triton.jit
+def sum_of_squares(x, got, block: tl.constexpr):
+    row = tl.load(x + tl.arange(0, block))
+    tl.store(got, tl.sum(row * row, 0))
+
+
+def test_the_copies_of_a_partial_sum_may_differ_in_their_last_bit():
+    """Each lane fuses its own square into the first addition, and rounds its neighbour's."""
+    races, generator = ptx.Races(), torch.Generator().manual_seed(0)
+    with lk.emulate("A100"), context.using(observers=[races]):
+        for x in torch.randn(32, 64, generator=generator):
+            sum_of_squares[(1,)](x, torch.zeros(1), 64, enable_fp_fusion=True)
+    assert races.findings == []

@@ -44,7 +44,8 @@ class Races(Observer):
             yield history.attach
         finally:
             races = history.book.races[1:][: history.book.race_count]
-            watched.findings.extend(dict.fromkeys(describe(race, plan, scene) for race in races))
+            found = (describe(race, plan, scene) for race in races)
+            watched.findings.extend(dict.fromkeys(filter(None, found)))
             watched.unchecked = history.unchecked()
 
 

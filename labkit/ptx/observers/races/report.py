@@ -29,13 +29,16 @@ class _Side:
         )
 
 
-def describe(race: Race, plan: RacePlan, scene: Scene) -> Finding:
+def describe(race: Race, plan: RacePlan, scene: Scene) -> Finding | None:
     earlier = _Side(race.earlier, race.earlier_block, plan, scene)
     later = _Side(race.later, race.later_block, plan, scene)
     if race.region == NO_REGION:
         place = "an accumulator"
     else:
-        place = scene.launch.memory.buffers[race.region].position(race.offset)
+        buffer = scene.launch.memory.buffers[race.region]
+        if buffer.host is None and _are_copies_of_one_element(earlier, later):
+            return None
+        place = buffer.position(race.offset)
     message = (
         f"At {earlier.site}, {earlier.thread} {earlier.verb} {place}. At {later.site}, "
         f"{later.thread} {later.verb} it, and nothing orders the two. "
@@ -44,6 +47,16 @@ def describe(race: Race, plan: RacePlan, scene: Scene) -> Finding:
     # Whichever ran first, it is one race.
     first, second = sorted((earlier.site, later.site), key=lambda site: (site.line, site.path))
     return Finding("race", scene.kernel, second, first, message=message)
+
+
+def _are_copies_of_one_element(earlier: _Side, later: _Side) -> bool:
+    """In Triton, shared memory is the compiler's, and each thread that holds an element stores it.
+
+    A fused multiply-add can round those copies differently, and any of them will do.
+    """
+    is_one_store = earlier.instruction is later.instruction and earlier.writes and later.writes
+    is_plain = not later.instruction.does(Effect.ASYNCHRONOUS)
+    return is_one_store and is_plain and later.site.path.endswith(".py")
 
 
 def _remedy(earlier: _Side, later: _Side, distance: Distance, plan: RacePlan) -> str:
