@@ -63,7 +63,7 @@ def _each(name: str, dtype: np.dtype, *args: np.ndarray) -> np.ndarray:
     from labkit.vendors.triton import kernels
 
     function = {"astype": kernels.same, "divide": kernels.divide}.get(name) or getattr(tl, name)
-    x, y, z, *_ = *np.broadcast_arrays(*args), *[np.broadcast_arrays(*args)[0]] * 2
+    x, y, z = (list(np.broadcast_arrays(*args)) * 3)[:3]  # it reads as many as it is told
     settings = x.size, function, len(args), _TILE
     return _launch(name, "elementwise", (-(-x.size // _TILE),), (x, y, z), x.shape, dtype, settings)
 

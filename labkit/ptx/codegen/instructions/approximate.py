@@ -14,9 +14,7 @@ from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE, Numbers
 from labkit.ptx.codegen.operation import Operation
 from labkit.ptx.codegen.rounding import fma, rounded, whole
-from labkit.ptx.isa.effects import Effect
 from labkit.ptx.llvm.values import DOUBLE, FLOAT, Value, join, split
-from labkit.ptx.syntax.tree import Instruction
 
 _LN2 = math.log(2)
 _UPPER_EXPONENT = 0x7FF0_0000
@@ -31,10 +29,6 @@ _DRIFT = -(2.0**-25)  # with the rounding after it, up to 1 ULP
 _EXP2_TERMS = [_LN2**n / math.factorial(n) for n in range(1, 11)]
 _LOG2_TERMS = [2 / _LN2 / n for n in range(1, 16, 2)]
 _SIN_TERMS = [(-1) ** n * math.tau ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(8)]
-
-
-def is_approximate(instruction: Instruction) -> bool:
-    return instruction.does(Effect.APPROXIMATE)
 
 
 def _polynomial(x: Value, terms: Sequence[float]) -> Value:
