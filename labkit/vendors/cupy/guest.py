@@ -95,11 +95,12 @@ class _Device:
         return ctypes.addressof(_kept[-1])
 
     def _copy(self, to: int, source: int, size: int, kind: int) -> None:
-        data = ctypes.string_at(source, size) if kind == _FROM_HOST else None
-        if kind == _TO_HOST:
+        if kind == _FROM_HOST:
+            self.ask("write", to, ctypes.string_at(source, size))
+        elif kind == _TO_HOST:
             ctypes.memmove(to, self.ask("read", source, size), size)
         else:
-            self.ask("write", to, self.ask("read", source, size) if data is None else data)
+            self.ask("copy", to, source, size)
 
     def _fill(self, to: int, value: int, size: int) -> None:
         self.ask("write", to, bytes([value & 0xFF]) * size)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,80 @@ import numpy as np
 
 import labkit
 from labkit import ptx
-from labkit.devices import cpu
+from labkit.devices import context, cpu
 from labkit.errors import Unsupported
 
 _ALIGNMENT = 256  # of every allocation on a GPU
+_UNWRITTEN = 0xFF
+_MOST_KEPT_CALLS, _MOST_KEPT_BYTES = 32, 2**20
 _one_call_at_a_time = threading.Lock()
 
 
+class _Call:
+    """One call's memory, and all that CuPy did to it.
+
+    CuPy's Python sees only shapes, dtypes and what it reads from the device. While those stay the
+    same, so do its steps, and repeating them spares a dozen messages a call.
+    """
+
+    def __init__(self, args: Sequence[np.ndarray]) -> None:
+        self.memory: list[np.ndarray] = []
+        self.steps: list[Callable[[], bool | None]] = []  # true: CuPy would have gone another way
+        self.result: Any = None
+        # Always contiguous: each other layout would cost a compilation of the same arithmetic.
+        self.args = [self.array(self.allocate(x.nbytes), x.shape, None, x.dtype) for x in args]
+        self._upload(args)
+
+    def repeat(self, args: Sequence[np.ndarray]) -> bool:
+        """Whether the same steps hold for these values."""
+        for block in self.memory:
+            block.fill(_UNWRITTEN)
+        self._upload(args)
+        return not any(step() for step in self.steps)
+
+    def _upload(self, args: Sequence[np.ndarray]) -> None:
+        for place, x in zip(self.args, args, strict=True):
+            place[...] = x
+
+    def _do(self, function: Callable[..., None], *args: Any, **options: Any) -> None:
+        self.steps.append(functools.partial(function, *args, **options))
+        self.steps[-1]()
+
+    def array(self, address: int, shape: Any, strides: Any, dtype: Any) -> np.ndarray:
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        block = next(b for b in self.memory if 0 <= address - b.ctypes.data < b.size)
+        return np.ndarray(shape, dtype, block.data, address - block.ctypes.data, strides)
+
+    def _bytes(self, address: int, size: int) -> np.ndarray:
+        return self.array(address, (size,), None, np.uint8)
+
+    def allocate(self, size: int) -> int:
+        padded = np.full(size + _ALIGNMENT, _UNWRITTEN, np.uint8)
+        self.memory.append(padded[-padded.ctypes.data % _ALIGNMENT :][:size])
+        return int(self.memory[-1].ctypes.data)
+
+    def read(self, address: int, size: int) -> bytes:
+        place = self._bytes(address, size)
+        seen = place.tobytes()
+        self.steps.append(lambda: place.tobytes() != seen)
+        return seen
+
+    def write(self, address: int, data: bytes) -> None:
+        self._do(np.copyto, self._bytes(address, len(data)), np.frombuffer(data, np.uint8))
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._do(np.copyto, self._bytes(to, size), self._bytes(source, size))
+
+    def launch(
+        self, program: ptx.Program, grid: Any, block: Any, args: list[bytes], shared: int
+    ) -> None:
+        name, names = program.function.name, [f"argument {n + 1}" for n in range(len(args))]
+        self._do(cpu.launch, program, name, grid, block, args, shared, names, reachable=self.memory)
+
+
 class _Guest:
-    """The process that CuPy runs in, and the requests that it may make."""
+    """The process that CuPy runs in."""
 
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
@@ -40,56 +105,47 @@ class _Guest:
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is this process's to handle
             )
-        self._programs: dict[int, tuple[ptx.Program, str]] = {}
-        self._memory: list[np.ndarray] = []
+        self._programs: dict[int, ptx.Program] = {}
+        self._recent: dict[Any, _Call] = {}  # the latest last
         self._pipe.recv()
 
     def call(self, packed: bytes, args: Sequence[np.ndarray]) -> Any:
-        self._memory = []
-        self._pipe.send((packed, [self._upload(x) for x in args]))
-        while True:
-            request, *details = self._pipe.recv()
-            if request == "returned":
-                places, is_tuple = details
-                results = tuple(self._array(*place).copy() for place in places)
-                return results if is_tuple else results[0]
-            if request == "raised":
-                return _exception(*details)
-            self._pipe.send(getattr(self, request)(*details))
+        key = packed, *((x.shape, x.dtype) for x in args)
+        call = self._recent.pop(key, None)
+        # An observer would count the launches of a repeat that is given up.
+        if not call or context.current().observers or not call.repeat(args):
+            self._serve(packed, call := _Call(args))
+        if isinstance(call.result, Exception):
+            return call.result
+        if sum(block.size for block in call.memory) <= _MOST_KEPT_BYTES:
+            self._recent[key] = call
+            if len(self._recent) > _MOST_KEPT_CALLS:
+                del self._recent[next(iter(self._recent))]
+        if isinstance(call.result, tuple):
+            return tuple(x.copy() for x in call.result)
+        return call.result.copy()
 
-    def _upload(self, x: np.ndarray) -> tuple[Any, ...]:
-        # Always contiguous: each other layout would cost a compilation of the same arithmetic.
-        address = self.allocate(x.nbytes)
-        copy = self._array(address, x.shape, None, x.dtype)
-        copy[...] = x
-        return address, x.shape, copy.strides, x.dtype
+    def _serve(self, packed: bytes, call: _Call) -> None:
+        self._pipe.send((packed, [(x.ctypes.data, x.shape, x.strides, x.dtype) for x in call.args]))
+        while call.result is None:
+            match self._pipe.recv():
+                case "returned", places, is_tuple:
+                    results = tuple(call.array(*place) for place in places)
+                    call.result = results if is_tuple else results[0]
+                case "raised", name, message:
+                    call.result = _exception(name, message)
+                case "load", *details:
+                    self._pipe.send(self._load(*details))
+                case "launch", handle, *details:
+                    call.launch(self._programs[handle], *details)
+                    self._pipe.send(None)
+                case request, *details:
+                    self._pipe.send(getattr(call, request)(*details))
 
-    def _array(self, address: int, shape: Any, strides: Any, dtype: Any) -> np.ndarray:
-        if 0 in shape:
-            return np.empty(shape, dtype)
-        block = next(b for b in self._memory if 0 <= address - b.ctypes.data < b.size)
-        return np.ndarray(shape, dtype, block.data, address - block.ctypes.data, strides)
-
-    def allocate(self, size: int) -> int:
-        padded = np.full(size + _ALIGNMENT, 0xFF, np.uint8)
-        self._memory.append(padded[-padded.ctypes.data % _ALIGNMENT :][:size])
-        return int(self._memory[-1].ctypes.data)
-
-    def read(self, address: int, size: int) -> bytes:
-        return self._array(address, (size,), None, np.uint8).tobytes()
-
-    def write(self, address: int, data: bytes) -> None:
-        self._array(address, (len(data),), None, np.uint8)[:] = np.frombuffer(data, np.uint8)
-
-    def load(self, handle: int, text: str, name: str, sources: dict[str, str]) -> list[int]:
+    def _load(self, handle: int, text: str, name: str, sources: dict[str, str]) -> list[int]:
         module = ptx.parse(text, origin=f"the PTX of {name}")
-        self._programs[handle] = ptx.Program(module, name, sources=sources), name
+        self._programs[handle] = ptx.Program(module, name, sources=sources)
         return [parameter.size for parameter in module.entries[name].params]
-
-    def launch(self, handle: int, grid: Any, block: Any, args: list[bytes], shared: int) -> None:
-        names = [f"argument {number + 1}" for number in range(len(args))]
-        program, name = self._programs[handle]
-        cpu.launch(program, name, grid, block, args, shared, names, reachable=self._memory)
 
 
 def _exception(name: str, message: str) -> Exception:
