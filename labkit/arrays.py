@@ -8,7 +8,7 @@ import math
 import mmap
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -174,20 +174,19 @@ def copy_with_strides(x: np.ndarray) -> np.ndarray:
     return laid_over(*memory_under(x), x)
 
 
+def computing_on(container: str, arrays: Sequence[np.ndarray]) -> AbstractContextManager[Any]:
+    """The settings under which `container` computes on `arrays` quietly and at their full width."""
+    is_narrowed = container == "jax" and any(x.dtype.itemsize == 8 for x in arrays)
+    return _jax_at_full_width() if is_narrowed else np.errstate(all="ignore")
+
+
 @contextmanager
-def computing_on(container: str, arrays: Sequence[np.ndarray]) -> Iterator[None]:
-    """The settings under which `container` computes on `arrays` quietly and at their full width.
+def _jax_at_full_width() -> Iterator[None]:
+    """The switch is local to this block and thread."""
+    import jax
 
-    JAX narrows 64-bit types unless told not to. Its switch is local to this block and thread.
-    """
-    with np.errstate(all="ignore"):
-        if container == "jax" and any(x.dtype.itemsize == 8 for x in arrays):
-            import jax
-
-            with jax.enable_x64(True):
-                yield
-        else:
-            yield
+    with np.errstate(all="ignore"), jax.enable_x64(True):
+        yield
 
 
 def _is_instance(value: object, module: str, class_name: str) -> bool:

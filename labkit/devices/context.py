@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from labkit.devices import choice
 from labkit.errors import ArgumentError, DeviceUnavailable
@@ -28,8 +28,7 @@ class Launch:
     strided: bool = False  # its arrays went as they lie in memory
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     device: str | None = None
     arch: str | None = None  # the name of the card that is emulated
     cores: int | None = None  # for each CPU launch; None is all of them
@@ -65,13 +64,7 @@ def using(
 
     `alone` is for labkit's own kernels: no enclosing block observes, limits or logs them.
     """
-    resolve(device)
-    outer = current()
-    if alone:
-        outer = Settings(outer.device, outer.arch, outer.cores)
-    joined = tuple(dict.fromkeys((*outer.observers, *observers)))
-    inner = replace(outer, device=device or outer.device, observers=joined, **changes)
-    token = _settings.set(inner)
+    token = _settings.set(_changed(device, observers, alone, **changes))
     try:
         yield
     finally:
@@ -82,9 +75,23 @@ def using(
 def watch(device: str | None = None, **changes: Any) -> Iterator[list[Launch]]:
     """As `using`, and yield a list that gains each launch made inside. Watches nest."""
     log: list[Launch] = []
-    with using(device, **changes):
-        _settings.set(replace(current(), logs=(*current().logs, log)))  # `using` undoes this too
+    inner = _changed(device, **changes) if device is not None or changes else current()
+    token = _settings.set(inner._replace(logs=(*inner.logs, log)))
+    try:
         yield log
+    finally:
+        _settings.reset(token)
+
+
+def _changed(
+    device: str | None, observers: Iterable[Any] = (), alone: bool = False, **changes: Any
+) -> Settings:
+    resolve(device)
+    outer = current()
+    if alone:
+        outer = Settings(outer.device, outer.arch, outer.cores)
+    joined = tuple(dict.fromkeys((*outer.observers, *observers)))
+    return outer._replace(device=device or outer.device, observers=joined, **changes)
 
 
 def requested(device: str | None = None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,11 @@ class Verdict:
     def ok(self) -> bool:
         return self.whole is Kind.OK and not self.kind.any()
 
+    @cached_property
+    def worst_ulp(self) -> float:
+        """NaN if no error could be measured."""
+        return float(np.fmax.reduce(self.ulp, axis=None, initial=np.nan))
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -77,7 +83,8 @@ class Expected:
     # The answer when subnormal inputs are read as zero. Only a wrong result needs it worked out.
     if_flushed: Callable[[], np.ndarray] | None = None
     dtype_kinds: str = ""  # accept every dtype of these NumPy kinds, such as "iu" for an index
-    part_of: "Expected | None" = field(default=None, repr=False)  # what `take` took it from
+    # What `take` took it from, which so stays alive for whoever has a weak reference to it.
+    part_of: "Expected | None" = field(default=None, repr=False)
     may_be_float32: bool = False  # in place of a half type; it is then rounded, and judged
     mismatch: Any = Kind.INACCURATE  # what a wrong element is called, when it is not a float
 
@@ -145,7 +152,7 @@ class Expected:
         else:
             kind = np.where(got == self.want, Kind.OK, self.mismatch).astype(np.uint8)
             ulp = np.full(got.shape, np.nan)
-        if kind.any():
+        if np.count_nonzero(kind):
             accepted = np.broadcast_to(self.undefined, got.shape)
             for other in self.also:
                 accepted = accepted | same_bits(got, other) | ((got == other) & self.any_zero)
@@ -160,13 +167,18 @@ class Expected:
         return Kind.OK if got.shape == self.want.shape else Kind.WRONG_SHAPE
 
     def _classify(self, result: np.ndarray, max_ulp: float | None) -> tuple[np.ndarray, np.ndarray]:
-        got, want = result.astype(np.float64), self.want.astype(np.float64)
         # Nearly every result is right, and this is all that it takes to see that.
-        error = np.abs((got - want) / self.unit - self.offset)
-        within = (error < (self.budget if max_ulp is None else max_ulp)) & (got != 0)
+        error = result.astype(np.float64)
+        not_zero = error != 0
+        error -= self.want
+        error /= self.unit
+        error -= self.offset
+        np.abs(error, out=error)
+        within = (error < (self.budget if max_ulp is None else max_ulp)) & not_zero
         if within.all() or (within | same_bits(result, self.want)).all():
-            return np.zeros(got.shape, np.uint8), np.asarray(error)
+            return np.zeros(result.shape, np.uint8), error
 
+        got, want = result.astype(np.float64), self.want.astype(np.float64)
         form = format_of(result.dtype)
         excess = self._steps(got) - self._steps(want, past=0) - self.offset
         error = np.abs(excess)

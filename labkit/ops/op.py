@@ -185,6 +185,11 @@ class Op(ABC):
         """What the cases leave out, in words."""
         return ()
 
+    @property
+    def calls_users_code(self) -> bool:
+        """Such code may give other answers the next time."""
+        return self.preconditions.assume is not None
+
     def admits(self, args: Args) -> bool:
         return self.preconditions.admit(self.signature, args)
 

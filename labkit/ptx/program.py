@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -113,15 +114,16 @@ class Program:
 
         `unwritten` tells the observers which of the arguments hold nothing yet.
         """
-        is_plain = seed is None and not (observers or reachable or sample)
+        is_plain = seed is None and not (observers or sample)
         standby = self._standbys.pop((block, shared), None) if is_plain else None
         if not standby or grid != standby.grid:
             check_launch(self.function, grid, block, shared)
-        if standby and standby.run(grid, args, strided, max_steps, workers):
+        if standby and standby.run(grid, args, reachable, strided, max_steps, workers):
             if not standby.resident.worker.fault:
                 self._standbys[block, shared] = standby
                 return None
-            bound = Launch(self._image, grid, block, args, shared, names=names, strided=strided)
+            given: dict[str, Any] = {"names": names, "strided": strided, "reachable": reachable}
+            bound = Launch(self._image, grid, block, args, shared, **given)
             standby.resident.memory = bound.memory  # it can name what the kernel was given
             raise faults.describe([standby.resident], self._sources, self._label)
         launch = Launch(

@@ -40,6 +40,7 @@ class Vendor(ABC):
     container: str  # The arrays that `native` takes: one of `arrays.CONTAINERS`.
     on_gpu: bool = False
     is_slow: bool = False  # so that a row that is only on show should get fewer cases
+    is_stateless: bool = False  # no switch of the user's changes its answers
     compiles_per_shape: bool = False  # so that each new length costs more than the op itself
     on_cpu: "Vendor | None" = None  # the same library's source on the executor, for want of a GPU
 
@@ -50,6 +51,9 @@ class Vendor(ABC):
     @abstractmethod
     def version(self) -> str:
         """The version of an available library."""
+
+    def get_ready(self, op: Op) -> None:  # noqa: B027
+        """Begin whatever start-up can go on in the background."""
 
     def version_for(self, op: Op) -> str:
         """What a row shows: the version, and any way in which this is not its usual path."""

@@ -51,7 +51,7 @@ def _on_rows(op: str, reduces: bool, x: np.ndarray) -> np.ndarray:
 class Cub(Vendor):
     name = "cub"
     container = "numpy"
-    is_slow = True
+    is_slow = is_stateless = True
 
     def unavailable(self) -> str | None:
         try:

@@ -6,6 +6,7 @@ from labkit.vendors.base import ArrayLibrary
 class NumPy(ArrayLibrary):
     name = module = container = "numpy"
     remedy = "pip install numpy"
+    is_stateless = True
 
 
 VENDORS = (NumPy(),)

@@ -133,6 +133,13 @@ def test_a_trace_sees_inside(library, text):
     assert text in t.events.source[0] and t.events.source[0] != t.events.instruction[0]
 
 
+def test_cupy_takes_its_own_branch_for_each_input_of_one_shape():
+    """Its logsumexp asks the device whether the maximum is finite."""
+    rows = np.float32([[0, 0], [-np.inf, -np.inf], [np.inf, 1], [1000, 1000], [0, 0]])
+    got = [on_cpu("cupy", ops.get("logsumexp"), row) for row in rows]
+    np.testing.assert_allclose(got, [np.log(2), -np.inf, np.inf, 1000 + np.log(2), np.log(2)], 1e-6)
+
+
 def test_cupy_starts_again_after_a_launch_is_stopped(monkeypatch):
     from labkit.vendors.cupy import host
 

@@ -60,6 +60,10 @@ class _FromReference(Op):
         return replace(self, judge=replace(self.judge, itself=True))
 
     @property
+    def calls_users_code(self) -> bool:
+        return True
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
         itself = "the reference, which is also a candidate, is right by definition"
         return (*super().assumptions, *(itself,) * self.judge.itself)

@@ -17,7 +17,10 @@ _MOST_BYTES = 2**20  # of block memory that is kept
 
 
 class Standby:
-    """It takes only the common launch: on one core, with arrays that are whole and apart."""
+    """It takes only the common launch: on one core, with arrays that are whole and apart.
+
+    They are all parameters, or else all are reached through addresses on the host.
+    """
 
     @classmethod
     def after(cls, launch: Launch) -> "Standby | None":
@@ -39,7 +42,7 @@ class Standby:
         self._work, self._pointer = resident.executable.work, ctypes.addressof(self._worker)
         self._table, self._parameters = resident.regions.data.cast("B"), memory.parameters.data
         offsets = image.addresses.parameter_offsets
-        self._places = [
+        self._places: list[slice | None] = [
             slice(offsets[p.name], offsets[p.name] + p.size) for p in image.routine.params
         ]
         slots = range(image.addresses.first_argument_slot, memory.last_slot)
@@ -51,13 +54,14 @@ class Standby:
         self,
         grid: tuple[int, ...],
         args: Sequence[Argument],
+        reachable: Sequence[np.ndarray],
         strided: bool,
         max_steps: int | None,
         workers: int | None,
     ) -> bool:
         """Whether it could take the launch. If so, the launch has ended or faulted."""
         try:
-            spans = self._bind(args, strided)
+            spans = self._bind(args, reachable, strided)
         except (ValueError, StopIteration):  # other arguments than the last time's
             return False
         if spans is None:
@@ -74,7 +78,7 @@ class Standby:
             worker.nctaid_x, worker.nctaid_y, worker.nctaid_z = self.grid = grid
             worker.blocks = worker.chunk = blocks
         if max_steps or worker.max_steps:
-            limit_steps(worker, max_steps, args)
+            limit_steps(worker, max_steps, [*args, *reachable])
         worker.hears_signals = is_main_thread()
         self._control.next_block = self._control.stop = 0
         running[self._pointer] = self._control
@@ -84,14 +88,17 @@ class Standby:
             del running[self._pointer]
         return True
 
-    def _bind(self, args: Sequence[Argument], strided: bool) -> list[tuple[int, int]] | None:
+    def _bind(
+        self, args: Sequence[Argument], reachable: Sequence[np.ndarray], strided: bool
+    ) -> list[tuple[int, int]] | None:
         """As Memory.bind. Returns each array's lowest and highest address on the host."""
         slots, spans, owners = iter(self._slots), [], set()
         words: list[int] = []
-        for place, argument in zip(self._places, args, strict=True):
+        places = self._places + [None] * len(reachable) if reachable else self._places
+        for place, argument in zip(places, (*args, *reachable), strict=True):
             if isinstance(argument, np.ndarray):
                 flags, host, size = argument.flags, address_of(argument), argument.nbytes
-                if not flags.forc or argument.dtype.hasobject:
+                if not flags.forc or argument.dtype.hasobject or (place and reachable):
                     return None
                 row, start = next(slots)
                 owner = argument if argument.base is None else owner_of(argument)
@@ -100,14 +107,15 @@ class Standby:
                 writable = size * flags.writeable
                 fields = host, start, size, writable, 0, size, writable, 0, UNFOLDED
                 REGION.pack_into(self._table, row, *fields)
-                self._parameters[place] = start.to_bytes(8, "little")
                 spans.append((host, host + size))
                 owners.add(id(owner))
-                if argument.itemsize >= 8:
-                    words += words_in(argument)
-            else:
+                if place:
+                    self._parameters[place] = start.to_bytes(8, "little")
+                    if argument.itemsize >= 8:
+                        words += words_in(argument)
+            elif place:
                 self._parameters[place] = argument = argument or bytes(8)
-                if len(argument) >= 8:
+                if len(argument) >= 8 and not reachable:
                     words += words_in(argument)
         if len(owners) != len(self._slots) or len(spans) != len(owners):
             return None

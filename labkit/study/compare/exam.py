@@ -1,5 +1,6 @@
 """What an implementation is tried on, in order, and what is said of whatever is left out."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from labkit import floats
 from labkit.errors import EndlessKernel, KernelFault, Unsupported
 from labkit.frontends.cuda import BoundKernel
 from labkit.ops import Case
+from labkit.study.compare import shelf
 from labkit.study.compare.layouts import are_contiguous, ignores_strides, in_each_layout
 from labkit.study.compare.long_rows import TooLong, refusing_one_block_for
 from labkit.study.compare.run import Run
@@ -51,7 +53,7 @@ class Exam:
         if op is None or self.stopped:
             return
         judge = replace(self.run.entrant, op=op)
-        cases = op.cases(self.run.dtype, seed)
+        cases = shelf.cases(op, self.run.dtype, seed)
         first = next(cases)
         try:
             trial = judge.attempt(first.args, first.outputs)
@@ -146,8 +148,9 @@ class Exam:
         else:
             trial = self._without_strides(trial, case, judge)
             self.run.enter(trial, judge)
-            self.tried += [] if _declined(trial) else [replace(case, args=trial.args)]
-            self.fails_on_ordinary_numbers |= _is_plain(case) and bool(trial.divergences)
+            if not _declined(trial):
+                self.tried.append(Case(case.family, trial.args, case.wanted, case.optional))
+            self.fails_on_ordinary_numbers |= bool(trial.divergences) and _is_plain(case)
         self.run.calls += 1
         if isinstance(trial.error, EndlessKernel):  # Every other such input would cost as long.
             self.refusals.append("the remaining cases were left out, after one that never ended")
@@ -155,8 +158,9 @@ class Exam:
         return True
 
     def _attempt(self, case: Case, judge: Entrant, record: bool = False) -> Trial:
-        may_refuse = self.own_cases and not judge.caller.vendor
-        with refusing_one_block_for(max(largest_of(case.args).shape, default=0) * may_refuse):
+        if judge.caller.vendor or not self.own_cases or "triton" not in sys.modules:
+            return judge.attempt(case.args, case.outputs, record)
+        with refusing_one_block_for(max(largest_of(case.args).shape, default=0)):
             return judge.attempt(case.args, case.outputs, record)
 
     def _leave_out(self, what: str, why: str) -> None:

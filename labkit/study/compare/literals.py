@@ -58,6 +58,7 @@ def _flat_source(flat: np.ndarray) -> str:
     return f"{source}.repeat({counts[0] if len(counts) == 1 else counts})"
 
 
+@np.errstate(invalid="ignore")
 def _number_source(value: Any) -> str:
     if not floats.is_float(value.dtype):
         return repr(value.item())

@@ -22,7 +22,7 @@ class TooLong(Unsupported):
 @contextmanager
 def refusing_one_block_for(length: int) -> Iterator[None]:
     """A block that is shorter than the row may be a faulty cap, which is worth a longer wait."""
-    if "triton" not in sys.modules or length <= 32 * _MOST_FOR_A_THREAD:
+    if length <= 32 * _MOST_FOR_A_THREAD:
         yield
         return
     runtime = sys.modules["triton"].knobs.runtime

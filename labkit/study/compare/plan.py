@@ -18,7 +18,7 @@ from labkit.errors import Unsupported
 from labkit.frontends import emulation
 from labkit.ops import Case, Op
 from labkit.study import calling, progress
-from labkit.study.compare import probes
+from labkit.study.compare import probes, shelf
 from labkit.study.compare.blocks import expected_of
 from labkit.study.compare.exam import Exam
 from labkit.study.compare.profile import Profile
@@ -85,37 +85,55 @@ class Plan:
     surveying: bool = False
 
     def run(self) -> Outcome:
-        context.resolve(self.device)
+        place = context.resolve(self.device)
         outcome = Outcome(self)
         sources = [(name, "candidate", source) for name, source in self.candidates.items()]
         sources += [(name, "library", vendor) for name, vendor in self.libraries.items()]
+        for vendor in self.libraries.values():
+            vendor.get_ready(self.op)
         for dtype in self.dtypes:
             cases_of = cache(partial(self._cases, dtype))
             for name, role, source in sources:
-                run, reasons = self._enter(name, role, source, dtype, cases_of)
+                op = self._op_for(role, source)
+                enter = partial(self._enter, op, name, role, source, dtype, cases_of)
+                if role == "library" and self._is_repeatable(source):
+                    how = name, source, self.max_ulp, place, context.current()
+                    run, reasons = shelf.row(op, dtype, self.seed, how, enter)
+                else:
+                    run, reasons = enter()
                 required = isinstance(source, Vendor) and source.name in self.require
                 outcome.skips += [Skip(name, one.rstrip("."), role, required) for one in reasons]
                 outcome.runs += [run] if run.results else []
         outcome.skips = list(dict.fromkeys(outcome.skips))
         return outcome
 
+    def _op_for(self, role: str, source: Source) -> Op:
+        first = next(iter(self.candidates.values()), source)
+        return self.op.for_candidate(source) if role == "candidate" else self.op.beside(first)
+
+    def _is_repeatable(self, source: Source) -> bool:
+        """Whether a library's row would come out as it last did, with nothing to watch it run."""
+        settings = context.current()
+        if self.inputs is not None or settings.observers or settings.logs:
+            return False
+        return isinstance(source, Vendor) and source.is_stateless and not source.unavailable()
+
     def _cases(self, dtype: np.dtype, op: Op, brief: bool) -> list[Case]:
         if self.inputs is None:
-            return list(op.cases(dtype, seed=self.seed, brief=brief))
+            return list(shelf.cases(op, dtype, self.seed, brief))
         is_shared = len(self.candidates) + len(self.libraries) > 1
         return [Case("yours", x, expected_of(op, x, is_shared)) for x in self.inputs[dtype]]
 
     def _enter(
         self,
+        op: Op,
         name: str,
         role: str,
         source: Source,
         dtype: np.dtype,
         cases_of: Callable[[Op, bool], list[Case]],
-    ) -> tuple[Run, list[str]]:
+    ) -> shelf.Row:
         """The run, which is empty if no case ran, and the reasons why some did not."""
-        first = next(iter(self.candidates.values()), source)
-        op = self.op.for_candidate(source) if role == "candidate" else self.op.beside(first)
         # A library that is only on show must not make every comparison slow.
         slow = role == "library" and isinstance(source, Vendor) and source.is_slow
         cases = cases_of(op, self.surveying or (slow and self.inputs is None))
@@ -141,7 +159,7 @@ class Plan:
             name, partial(recorded.lookup, getattr(vendor, "name", ""), op.name), "numpy", vendor
         )
         real = vendor and vendors.get(vendor.name)
-        is_recorded = real and real.on_gpu and real.has(op) and real.unavailable()
+        is_recorded = real and recorded.has(real.name) and real.has(op) and real.unavailable()
         exam = self._examine(
             Recording(caller, op, self.max_ulp), "library", dtype, cases if is_recorded else []
         )

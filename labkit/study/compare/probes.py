@@ -25,7 +25,7 @@ from labkit.study.compare.trials import (
 
 _OBSERVED_SIZE = 2**17  # of one of labkit's cases
 _OBSERVED_INPUTS = 2**22  # elements, in all of the user's inputs
-_BATCH = (2100, 1024)
+_BATCH, _DISTINCT_ROWS, _ROW_LENGTH = 2100, 211, 1024
 _SMALLER_BATCHES = np.cumsum([0, *[1] * 16, *[8] * 8, *[128] * 4, 512])
 
 
@@ -124,9 +124,10 @@ def batch_dependence(run: Run, judge: Entrant, given: Arrays | None) -> None:
         return
     if not _has_independent_rows(op, given or op.ordinary(run.dtype, 3, 40)):
         return
-    args = given or op.ordinary(run.dtype, *_BATCH)
+    args = given or op.ordinary(run.dtype, _DISTINCT_ROWS, _ROW_LENGTH)
     if args is None:
         return
+    args = given or _rows(args, np.arange(_BATCH) % len(args[0]))
     edges = np.linspace(0, len(args[0]), 3).astype(int) if given else _SMALLER_BATCHES
 
     def bits(some: Arrays) -> np.ndarray:
@@ -136,7 +137,7 @@ def batch_dependence(run: Run, judge: Entrant, given: Arrays | None) -> None:
     try:
         whole = bits(args)
         for start, stop in pairwise(edges):
-            part = bits(_rows(args, start, stop))
+            part = bits(_rows(args, slice(start, stop)))
             differs = np.argwhere(~floats.same_bits(part, whole[start:stop]))
             if len(differs) and floats.same_bits(bits(args), whole).all():  # and not by chance
                 at = tuple(differs[0])
@@ -155,13 +156,13 @@ def _has_independent_rows(op: Op, args: Arrays | None) -> bool:
     if args is None or args[0].ndim != 2 or len(args[0]) < 2:
         return False
     try:
-        alone, together = (op.expect(_rows(args, 0, rows)).want for rows in (1, 2))
+        alone, together = (op.expect(_rows(args, slice(rows))).want for rows in (1, 2))
     except LabkitError:
         return False
     return together.shape[:1] == (2,) and np.array_equal(alone, together[:1], equal_nan=True)
 
 
-def _rows(args: Arrays, start: int, stop: int) -> Arrays:
+def _rows(args: Arrays, which: slice | np.ndarray) -> Arrays:
     rows = args[0].shape[:1]
     per_row = [x.shape[:1] == rows and (x.ndim > 1 or len(x) != args[0].shape[1]) for x in args]
-    return tuple(x[start:stop] if cut else x for x, cut in zip(args, per_row, strict=True))
+    return tuple(x[which] if cut else x for x, cut in zip(args, per_row, strict=True))

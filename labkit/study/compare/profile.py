@@ -56,8 +56,9 @@ class Profile:
             at_length.kinds |= 1 << found.kind
         for verdict in trial.verdicts.values():
             # A right NaN, infinity or index has no error to measure, and counts as exact.
-            least = at_length.worst[0] if verdict.kind.all() else np.fmax(at_length.worst[0], 0)
-            at_length.worst[0] = np.fmax(least, worst_ulp(verdict))
+            is_all_wrong = verdict.kind.all() if trial.divergences else not verdict.kind.size
+            worst = verdict.worst_ulp if is_all_wrong else max(0.0, verdict.worst_ulp)
+            at_length.worst[0] = np.fmax(at_length.worst[0], worst)
             if elementwise and floats.is_float(first.dtype):
                 self._add_values(np.broadcast_to(first, verdict.kind.shape).ravel(), verdict)
 
@@ -80,10 +81,6 @@ class Profile:
             dtype = self.dtype
             bits = np.arange(self.by_value.size, dtype=np.uint64) << np.uint64(_dropped_bits(dtype))
             yield from self.by_value.points(floats.widen(floats.from_bits(bits, dtype)))
-
-
-def worst_ulp(verdict: Verdict) -> float:
-    return float(np.fmax.reduce(verdict.ulp, axis=None, initial=np.nan))
 
 
 def _dropped_bits(dtype: np.dtype) -> int:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from labkit import arrays
 from labkit.display import compare as shown
 from labkit.display.values import input_text
 from labkit.floats import Kind
 from labkit.study.compare.ledger import Sighting
-from labkit.study.compare.profile import Profile, worst_ulp
+from labkit.study.compare.profile import Profile
 from labkit.study.compare.trials import Divergence, Entrant, Trial
 from labkit.study.findings import Finding, Tally
 
@@ -39,7 +40,7 @@ class Run(Tally):
         if large and not trial.divergences:  # It repeats what smaller cases have measured.
             return
         for verdict in trial.verdicts.values():
-            self.max_ulp = float(np.fmax(self.max_ulp, worst_ulp(verdict)))
+            self.max_ulp = float(np.fmax(self.max_ulp, verdict.worst_ulp))
         if trial.changed:
             self.changed |= {op.argument_names(len(trial.args))[n] for n in trial.changed}
         if self.profile:
@@ -55,7 +56,9 @@ class Run(Tally):
                 self.sightings.append(Sighting.of(case, found, finding))
 
     def row(self, finding: Finding) -> dict[str, Any]:
-        return super().row(finding) | {"input": self.entrant.op.passed(finding.witness.input)}
+        # Copies, since a later comparison may use the same cases.
+        given = self.entrant.op.passed(finding.witness.input, arrays.copy_with_strides)
+        return super().row(finding) | {"input": given}
 
     def input_text(self, finding: Finding, bits: bool = False) -> str:
         op, witness = self.entrant.op, finding.witness

@@ -222,9 +222,9 @@ class Entrant:
 
     def _elements(self, args: Arrays, output: str, verdict: Verdict) -> Iterator[Divergence]:
         """The elements that diverge, by kind and by the convention that explains them."""
-        positions = np.flatnonzero(verdict.kind)
-        if not positions.size:
+        if not np.count_nonzero(verdict.kind):
             return
+        positions = np.flatnonzero(verdict.kind)
         kinds, conventions = verdict.kind.flat[positions], np.array([""])
         if vendor := self.caller.vendor:
             conventions = self.op.convention(vendor.name, args, verdict).flat[positions]
@@ -320,4 +320,6 @@ def _differs(x: np.ndarray, copy: Any) -> bool:
     if not arrays.container_of(copy):
         return False
     after, bits = arrays.to_numpy(copy), f"u{x.itemsize}"
-    return after.dtype != x.dtype or not np.array_equal(x.view(bits), after.view(bits))
+    if (after.dtype, after.shape) != (x.dtype, x.shape):
+        return True
+    return np.count_nonzero(x.view(bits) != after.view(bits)) > 0

@@ -22,7 +22,7 @@ _NEVER_THROUGH_CUB = ("concat", "scal")
 class CuPyOnCpu(ArrayLibrary):
     name = module = "cupy"
     container = "numpy"
-    is_slow = True
+    is_slow = is_stateless = True
 
     def unavailable(self) -> str | None:
         if not self.version():
@@ -36,6 +36,12 @@ class CuPyOnCpu(ArrayLibrary):
 
     def version(self) -> str:
         return getattr(sys.modules.get("cupy"), "__version__", None) or _installed_version()
+
+    def get_ready(self, op: Op) -> None:
+        from labkit.vendors.cupy import host
+
+        if self.has(op) and op.name not in _COMES_COMPILED and not self.unavailable():
+            host.start()
 
     def version_for(self, op: Op) -> str:
         is_usual = op.elementwise or op.name in _NEVER_THROUGH_CUB

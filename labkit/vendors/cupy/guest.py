@@ -47,7 +47,8 @@ class _Device:
 
     def ask(self, *request: Any) -> Any:
         try:
-            self._parent.send(request)
+            if request:
+                self._parent.send(request)
             return self._parent.recv()
         except (EOFError, OSError):  # an exception cannot pass up through CuPy's C code
             os._exit(0)
@@ -172,7 +173,7 @@ def serve(parent: Connection, scratch: str) -> None:
         memory = cupy.cuda.UnownedMemory(address, 0, owner=None, device_id=0)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 
-    reply: tuple[Any, ...] = ("ready",)
+    reply: tuple[Any, ...] = ()
     while True:
         packed, places = device.ask(*reply)
         try:

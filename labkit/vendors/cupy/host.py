@@ -107,7 +107,6 @@ class _Guest:
             )
         self._programs: dict[int, ptx.Program] = {}
         self._recent: dict[Any, _Call] = {}  # the latest last
-        self._pipe.recv()
 
     def call(self, packed: bytes, args: Sequence[np.ndarray]) -> Any:
         key = packed, *((x.shape, x.dtype) for x in args)
@@ -161,6 +160,11 @@ def _exception(name: str, message: str) -> Exception:
 def _guest(pid: int) -> _Guest:
     """One for each process, since a fork must not share its parent's."""
     return _Guest()
+
+
+def start() -> None:
+    with _one_call_at_a_time:
+        _guest(os.getpid())
 
 
 def call(packed: bytes, *args: np.ndarray) -> Any:

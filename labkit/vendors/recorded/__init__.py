@@ -16,7 +16,7 @@ from labkit.bundled import recordings_dir
 from labkit.vendors.recorded import answers, encoding
 from labkit.vendors.recorded.answers import Answer
 
-__all__ = ["FILE_NAME", "SPOOL_VARIABLE", "Answer", "lookup", "save"]
+__all__ = ["FILE_NAME", "SPOOL_VARIABLE", "Answer", "has", "lookup", "save"]
 
 FILE_NAME = "libraries.npz"
 SPOOL_VARIABLE = "LABKIT_RECORD_ANSWERS"
@@ -35,6 +35,11 @@ def save(
     if spool := os.environ.get(SPOOL_VARIABLE):
         key = encoding.key_of(library, op, arrays, params, want)
         answers.append(Path(spool), library, version, key, encoding.encode(output, want))
+
+
+def has(library: str) -> bool:
+    book = _book(recordings_dir() / FILE_NAME)
+    return book is not None and library in book.versions
 
 
 def lookup(

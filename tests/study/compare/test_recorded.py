@@ -16,6 +16,7 @@ def a_recording_of_short_inputs(monkeypatch):
         zeros = SimpleNamespace(output=np.zeros_like(want), card="Test card", version="1.2")
         return zeros if want.size == 1 else None
 
+    monkeypatch.setattr(recorded, "has", lambda library: vendors.get(library).on_gpu)
     monkeypatch.setattr(recorded, "lookup", lookup)
     monkeypatch.setattr(vendors.get("torch-cuda"), "unavailable", lambda: "no driver")
 
