@@ -139,3 +139,15 @@ def test_more_blocks_than_a_gpu_holds_cannot_all_meet():
 def test_a_shuffle_whose_lanes_wait_elsewhere_is_a_deadlock(other):
     body = f"if (t & 1) out[t] = __shfl_sync(~0u, t, 0); else {other}"
     assert "for lanes of the warp" in deadlock(body)
+
+
+def test_a_branch_on_a_vote_parts_lanes_that_voted_apart():
+    by_mask = """int n = 0;
+      if (__any_sync(t < 16 ? 0xffff : 0xffff0000, t == 3)) n = 5;
+      while (n < 7) out[t] += ++n;"""
+    assert run(by_mask).tolist() == np.where(LANE < 16, 13, 28).tolist()
+    by_arm = """int n;
+      if (t < 16) n = __popc(__ballot_sync(0xffff, t % 2));
+      else n = __reduce_add_sync(0xffff0000, t == 31);
+      for (int i = 0; i < n; i++) out[t] += flags[i] + 1;"""
+    assert run(by_arm).tolist() == np.where(LANE < 16, 8, 1).tolist()

@@ -10,7 +10,7 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.passes.flow import Block, Loop, build_blocks, cut, flatten, schedule
 from labkit.ptx.passes.link import Routine
 from labkit.ptx.passes.liveness import Liveness, Numbering
-from labkit.ptx.syntax.tree import Group, Instruction, Register, Special, leaves
+from labkit.ptx.syntax.tree import Group, Immediate, Instruction, Operand, Register, Special, leaves
 
 YIELD = "_yield"  # the lanes sleep until the block's other warps have had a turn
 
@@ -34,7 +34,22 @@ def is_opaque(instruction: Instruction) -> bool:
     """Whether lanes with equal operands may get different results. Pseudo-instructions may."""
     if instruction.does(Effect.MBARRIER):
         return not instruction.does(Effect.POLL)
+    if instruction.does(Effect.TALLY):
+        return False
     return bool(instruction.effects & _BY_LANE) or not instruction.types
+
+
+def _deciding(block: Block) -> Iterator[tuple[Instruction, Register]]:
+    """The registers that can make each result vary. Lanes that tally together get one result."""
+    constants: set[Register] = set()  # a compiler keeps the mask in one that may vary elsewhere
+    for i in block.instructions:
+        reads: Iterable[Operand] = i.reads()
+        if i.does(Effect.TALLY) and not i.guard:
+            reads = set(i.operands[-1:]) - constants
+        yield from ((i, register) for register in reads if isinstance(register, Register))
+        constants.difference_update(i.writes())
+        if i.opcode == "mov" and not i.guard and isinstance(i.operands[-1], Immediate):
+            constants.update(i.writes())
 
 
 class _Bound(NamedTuple):
@@ -73,9 +88,9 @@ class Divergence:
         has_locals = any(variable.space == "local" for variable in routine.variables.values())
         origins: list[Register] = []
         for block in self.blocks:
+            for i, register in _deciding(block):
+                self._readers[register].append(i)
             for i in block.instructions:
-                for register in i.reads():
-                    self._readers[register].append(i)
                 is_private = i.does(Effect.LOAD) and i.space in ("local", None) and has_locals
                 if is_private or is_opaque(i) or any(map(varies, specials_of(i))):
                     origins += i.writes()

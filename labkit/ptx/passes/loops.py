@@ -48,7 +48,7 @@ def controlling_registers(loop: Loop) -> list[Register] | None:
         return None
     for i in found.instructions:
         tells_time = any(name.startswith(("%clock", "%globaltimer")) for name in specials_of(i))
-        is_hidden = is_opaque(i) and not i.does(Effect.SHUFFLE, Effect.TALLY)
+        is_hidden = is_opaque(i) and not i.does(Effect.SHUFFLE)
         if i.writes() and (tells_time or is_hidden or i.does(Effect.POLL) or not i.sources):
             return None
     return list(found.registers)
