@@ -6,6 +6,8 @@ import numpy as np
 
 from labkit.floats.formats import format_of
 
+_EXPONENT_BITS = 0x7FF << 52
+
 
 @np.errstate(invalid="ignore")
 def widen(x: Any) -> np.ndarray:
@@ -20,13 +22,20 @@ def _at_least_double(values: Any) -> np.ndarray:
     return values if values.dtype == np.longdouble else values.astype(np.float64, copy=False)
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(all="ignore")
 def ulp_of(exact: Any, dtype: Any) -> np.ndarray:
     """The spacing of `dtype` at each exact value, as float64. Past the range it stops growing."""
-    form = format_of(dtype)
-    magnitude = np.fmax(np.abs(_at_least_double(exact)), form.smallest_normal)
-    _, exponent = np.frexp(np.fmin(magnitude, form.max))
-    return np.asarray(np.ldexp(1.0, exponent - form.precision))
+    form, exact = format_of(dtype), _at_least_double(exact)
+    # In float64's bits, since frexp is slow, and all of long double's arithmetic slower.
+    size = np.abs(exact.astype(np.float64, copy=False))
+    size = np.asarray(np.fmin(np.fmax(size, form.smallest_normal), form.max))
+    binade = np.asarray(size.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+    if exact.dtype != np.float64:
+        at_an_edge = (size == binade) & (size > form.smallest_normal)
+        edges = binade[at_an_edge]
+        binade[at_an_edge] = np.where(np.abs(exact[at_an_edge]) < edges, edges / 2, edges)
+    binade *= 2.0 ** (1 - form.precision)
+    return binade
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,7 @@
 """A kernel of a PTX module, ready to run on the CPU."""
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,7 @@ from labkit.ptx.runtime.standby import Standby
 from labkit.ptx.syntax.source import Sources
 from labkit.ptx.syntax.tree import Module
 
-_STANDBYS = 8  # for so many shapes of block
+_STANDBYS = 8  # for so many shapes of block, or threads that launch
 
 
 class Program:
@@ -48,7 +49,7 @@ class Program:
         self._sources = Sources(module, sources or {})
         self._target = target
         self._executables: dict[tuple[bool, bool, tuple[type[Plan], ...]], Executable] = {}
-        self._standbys: dict[tuple[tuple[int, ...], int], Standby] = {}
+        self._standbys: dict[tuple[tuple[int, ...], int, int], Standby] = {}
         self._plans: dict[type[Plan], Plan] = {}
 
     @cached_property
@@ -74,6 +75,8 @@ class Program:
     ) -> Executable:
         key, runs = (launch.whole_rows, sample, kinds), launch.runs
         if not (draft := self._executables.get(key)) or draft.patience < runs:
+            if draft:  # other threads go on with it meanwhile
+                draft.patience = math.inf
             routine = self._image.routine
             try:
                 if sample:
@@ -85,6 +88,8 @@ class Program:
                 if kinds:  # plans expect valid PTX, and the plain lowering says what is wrong
                     self._executable(launch)
                 raise
+            if draft:
+                draft.patience = -math.inf
         return self._executables[key]
 
     def _plan(self, kind: type[Plan]) -> Plan:
@@ -115,12 +120,13 @@ class Program:
         `unwritten` tells the observers which of the arguments hold nothing yet.
         """
         is_plain = seed is None and not (observers or sample)
-        standby = self._standbys.pop((block, shared), None) if is_plain else None
+        slot = block, shared, threading.get_ident()
+        standby = self._standbys.pop(slot, None) if is_plain else None
         if not standby or grid != standby.grid:
             check_launch(self.function, grid, block, shared)
         if standby and standby.run(grid, args, reachable, strided, max_steps, workers):
             if not standby.resident.worker.fault:
-                self._standbys[block, shared] = standby
+                self._standbys[slot] = standby
                 return None
             given: dict[str, Any] = {"names": names, "strided": strided, "reachable": reachable}
             bound = Launch(self._image, grid, block, args, shared, **given)
@@ -149,5 +155,5 @@ class Program:
         if is_plain and (standby := Standby.after(launch)):
             if len(self._standbys) >= _STANDBYS:
                 self._standbys.clear()
-            self._standbys[block, shared] = standby
+            self._standbys[slot] = standby
         return None

@@ -79,3 +79,14 @@ def test_assert_same_bits_names_the_first_difference():
 def test_an_unknown_dtype_is_refused_with_the_choices(dtype):
     with pytest.raises(LabkitError, match="float16, bfloat16, float32, float64"):
         floats.dtype_of(dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_spacing_doubles_at_a_power_of_two_and_no_sooner(dtype):
+    form = floats.format_of(dtype)
+    below = np.nextafter(np.longdouble(2), 0)  # float64 would round it up
+    exact = np.array([-below, 2, 0, np.nan, np.inf], np.longdouble)
+    exponents = np.array([0, 1, form.min_exponent, form.min_exponent, form.max_exponent])
+    assert (
+        floats.ulp_of(exact, dtype).tolist() == (2.0 ** (exponents + 1 - form.precision)).tolist()
+    )

@@ -152,3 +152,21 @@ def test_a_generic_pointer_reaches_every_space():
 def test_a_result_that_depends_on_the_order_of_atomics_is_modelled(statement, depends_on_order):
     kernel = lk.Kernel(f"__global__ void k(int* n, float* x) {{ {statement}; }}")
     assert kernel.program.modelled == depends_on_order
+
+
+def test_a_warm_launch_reaches_only_this_launchs_arrays():
+    program = lk.Kernel("__global__ void k(long long at, int i) { ((float*)at)[i] = 1; }").program
+    a, b = np.zeros(2**12, np.float32), np.zeros(2**11, np.float32)
+
+    def store(target, index, reachable):
+        args = [struct.pack("q", target.ctypes.data), struct.pack("i", index)]
+        program.run((1, 1, 1), (1, 1, 1), args, reachable=[reachable])
+
+    store(a, 4095, a)
+    store(b, 2047, b)
+    assert (a[-1], b[-1], a.sum() + b.sum()) == (1, 1, 2)
+    with pytest.raises(lk.KernelFault, match="element 2048 of an array of shape"):
+        store(b, 2048, b)
+    store(b, 0, b)
+    with pytest.raises(lk.KernelFault):
+        store(a, 1024, b)

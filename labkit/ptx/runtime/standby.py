@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Standby:
     def after(cls, launch: Launch) -> "Standby | None":
         image, (resident, *_) = launch.image, launch.residents
         worker = resident.worker
-        if image.calls or image.parameters_stored or (image.is_serial and worker.run_warp):
+        if image.calls or (image.is_serial and worker.run_warp):
             return None
         is_small = launch.memory.block_bytes <= _MOST_BYTES
         return cls(launch, resident) if is_small and not worker.block_order else None
@@ -45,6 +45,7 @@ class Standby:
         self._places: list[slice | None] = [
             slice(offsets[p.name], offsets[p.name] + p.size) for p in image.routine.params
         ]
+        self._is_stored = [p.name in image.parameters_stored for p in image.routine.params]
         slots = range(image.addresses.first_argument_slot, memory.last_slot)
         self._slots = [(slot * REGION.size, start_of(slot)) for slot in slots]
         for slot in slots:
@@ -67,7 +68,7 @@ class Standby:
         if spans is None:
             return False
         worker, blocks = self._worker, grid[0] * grid[1] * grid[2]
-        if worker.steps > self._last_step:
+        if worker.steps > self._last_step or self.resident.executable.patience < 0:
             self.resident.executable.patience = 0
             return False
         if blocks > 1 and workers != 1:
@@ -92,6 +93,9 @@ class Standby:
         self, args: Sequence[Argument], reachable: Sequence[np.ndarray], strided: bool
     ) -> list[tuple[int, int]] | None:
         """As Memory.bind. Returns each array's lowest and highest address on the host."""
+        for argument in compress(args, self._is_stored):
+            if isinstance(argument, np.ndarray):
+                return None
         slots, spans, owners = iter(self._slots), [], set()
         words: list[int] = []
         places = self._places + [None] * len(reachable) if reachable else self._places

@@ -53,7 +53,7 @@ class Exam:
         if op is None or self.stopped:
             return
         judge = replace(self.run.entrant, op=op)
-        cases = shelf.cases(op, self.run.dtype, seed)
+        cases = shelf.cases(op, floats.dtype_of(self.run.dtype), seed)
         first = next(cases)
         try:
             trial = judge.attempt(first.args, first.outputs)

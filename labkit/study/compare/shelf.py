@@ -3,7 +3,7 @@
 They are over half of the cost of comparing again, as one does after each edit of a kernel.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _MOST_ENTRIES = 8
 _entries: dict[tuple[Any, ...], tuple[Op, Any]] = {}
 
 
-def _key(op: Op, dtype: np.dtype, seed: int, what: Hashable) -> tuple[Any, ...]:
+def _key(op: Op, dtype: np.dtype, seed: int, what: object) -> tuple[Any, ...]:
     """It also makes room."""
     subject = op.name, dtype, seed
     key = subject, repr(op), what
@@ -43,7 +43,7 @@ def cases(op: Op, dtype: np.dtype, seed: int, brief: bool = False) -> Iterator[C
         _entries[key] = op, drawn
 
 
-def row(op: Op, dtype: np.dtype, seed: int, how: Hashable, make: Callable[[], Row]) -> Row:
+def row(op: Op, dtype: np.dtype, seed: int, how: object, make: Callable[[], Row]) -> Row:
     """What `make` gives, which must depend on nothing but the other arguments."""
     if op.calls_users_code:
         return make()

@@ -322,4 +322,4 @@ def _differs(x: np.ndarray, copy: Any) -> bool:
     after, bits = arrays.to_numpy(copy), f"u{x.itemsize}"
     if (after.dtype, after.shape) != (x.dtype, x.shape):
         return True
-    return np.count_nonzero(x.view(bits) != after.view(bits)) > 0
+    return bool(np.count_nonzero(x.view(bits) != after.view(bits)))

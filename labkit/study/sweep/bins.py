@@ -1,5 +1,7 @@
 """What a sweep keeps of its results. Its tasks' bins add up to one total in any order."""
 
+from typing import Any
+
 import numpy as np
 
 from labkit import floats
@@ -60,7 +62,8 @@ class Bins:
             results = self._judged(op, indices[part], bits[:, part])
             if not counted:
                 self._count(results)
-            self._keep_worst(results[(results["kind"] != Kind.OK) | ~np.isnan(results["ulp"])])
+            is_witness = (results["kind"] != Kind.OK) | ~np.isnan(results["ulp"])
+            self._keep_worst(results[self._worst(results, is_witness)])
 
     def _judged(self, op: Op, indices: np.ndarray, bits: np.ndarray) -> np.ndarray:
         *args, got = np.ascontiguousarray(bits).view(self.inputs.dtype)
@@ -86,13 +89,16 @@ class Bins:
         self.counts += counts.reshape(self.counts.shape)
 
     def _keep_worst(self, results: np.ndarray) -> None:
-        """Keep for each bin and kind the largest error, and among equals the first input."""
         pool = np.concatenate([self.witnesses, results])
-        groups = pool["index"] // self.inputs.per_bin * len(KINDS) + pool["kind"]
-        errors = np.nan_to_num(pool["ulp"], nan=-1, posinf=np.inf)
-        worst = np.full(BINS * len(KINDS), -np.inf)
+        self.witnesses = pool[self._worst(pool)]
+
+    def _worst(self, results: np.ndarray, among: Any = True) -> np.ndarray:
+        """Where each bin has its largest error of each kind. Among equals, the first input wins."""
+        groups = results["index"] // self.inputs.per_bin * len(KINDS) + results["kind"]
+        errors = np.where(among, np.fmax(results["ulp"], -1), -np.inf)
+        worst = np.full(BINS * len(KINDS), -2.0)
         np.maximum.at(worst, groups, errors)
         (tied,) = np.nonzero(errors == worst[groups])
-        tied = tied[np.argsort(pool["index"][tied])]
+        tied = tied[np.argsort(results["index"][tied], kind="stable")]
         _, first = np.unique(groups[tied], return_index=True)
-        self.witnesses = pool[tied[first]]
+        return tied[first]

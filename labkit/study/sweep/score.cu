@@ -139,24 +139,32 @@ struct Cubic {
 // This flags nothing: `flagged` says only whether some result needs a closer look.
 __device__ Counts screen_smooth(Stretch s, Cubic steps, double scale) {
   const int half = __float_as_int(0.5f), bucket_width = 1 << 22;
-  unsigned low_buckets = 0, high_buckets = 0, from_an_edge = UINT_MAX;
+  constexpr int BURST = 8;  // rounds, whose counts fit in four bits a bucket
+  unsigned even_buckets = 0, odd_buckets = 0, from_an_edge = UINT_MAX;  // a byte each
   int worst = -1, worst_round = 0;
   double t = threadIdx.x;
 #pragma unroll 1
-  for (int round = 0; round < MAX_ROUNDS; round++, t += WARP) {
-    const float got = s.chunk.gots[s.first + round * WARP];
-    const int error = __float_as_int(fma(double(got), scale, -steps.at(t))) & INT_MAX;
-    const int held = max(error, half - HALF_ULP_BUCKET * bucket_width + bucket_width / 2);
-    const int place = 8 * (unsigned(held) / bucket_width - half / bucket_width + HALF_ULP_BUCKET);
-    low_buckets += __funnelshift_lc(0, 1, place);  // a shift that gives 0 from 32 on
-    high_buckets += __funnelshift_lc(0, 1, place - 32);
-    from_an_edge = min(from_an_edge, unsigned(held + NEAR_AN_EDGE) % bucket_width);
-    worst_round = error > worst ? round : worst_round;
-    worst = max(worst, error);
+  for (int round = 0; round < MAX_ROUNDS;) {
+    unsigned buckets = 0;
+#pragma unroll 1
+    for (const int end = round + BURST; round < end; round++, t += WARP) {
+      const float got = s.chunk.gots[s.first + round * WARP];
+      const int error = __float_as_int(fma(double(got), scale, -steps.at(t))) & INT_MAX;
+      const int lowest = half - HALF_ULP_BUCKET * bucket_width;
+      const unsigned held = max(error, lowest + bucket_width / 2) - lowest;
+      buckets += 1u << (held / bucket_width * 4 & 31);  // an error past the eighth is not fine
+      from_an_edge = min(from_an_edge, (held + NEAR_AN_EDGE) % bucket_width);
+      worst_round = error > worst ? round : worst_round;
+      worst = max(worst, error);
+    }
+    even_buckets += buckets & 0x0f0f0f0f;
+    odd_buckets += buckets >> 4 & 0x0f0f0f0f;
   }
   const bool is_fine = __int_as_float(worst) < s.fine_below && from_an_edge > 2 * NEAR_AN_EDGE;
   const Key key = key_of(__int_as_float(worst), s.first + worst_round * WARP);
-  return {(unsigned long long)high_buckets << 32 | low_buckets, !is_fine, key};
+  const unsigned low = __byte_perm(even_buckets, odd_buckets, 0x5140);
+  const unsigned high = __byte_perm(even_buckets, odd_buckets, 0x7362);
+  return {(unsigned long long)high << 32 | low, !is_fine, key};
 }
 
 // The reference at 32 inputs, from the block's first to its last, shows what the rest needs.

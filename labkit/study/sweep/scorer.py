@@ -65,26 +65,31 @@ class CompiledScorer(HostScorer):
 
     def score(self, first: int, bits: list[arrays.Array]) -> None:
         flagged = self._screen(first, bits)
-        if self.reference and flagged > self.flags.size // _FEW_IN:
+        (blocks,) = flagged.ravel().nonzero()
+        if not blocks.size:
+            return
+        if self.reference and flagged.sum() > self.flags.size // _FEW_IN:
             self._classify(first, bits)
-        if flagged:
-            (positions,) = self.flags.nonzero()
-            self.flags[positions] = False
-            for start in range(0, positions.size, bins.SLICE):
-                self._set_aside(first, bits, positions[start : start + bins.SLICE], counted=False)
+        blocks, by_block = self.module.asarray(blocks), self.flags.reshape(self.blocks, -1)
+        (places,), width = by_block[blocks].ravel().nonzero(), by_block.shape[1]
+        positions = blocks[places // width] * width + places % width
+        self.flags[positions] = False
+        for start in range(0, positions.size, bins.SLICE):
+            self._set_aside(first, bits, positions[start : start + bins.SLICE], counted=False)
 
-    def _screen(self, first: int, bits: list[arrays.Array]) -> int:
-        """Count the results that are plainly fine. Returns how many are not."""
-        rows = self.module.empty((*self.rows, 4), np.uint64)  # each a `Screened`
+    def _screen(self, first: int, bits: list[arrays.Array]) -> np.ndarray:
+        """Count the results that are plainly fine. Returns how many in each block are not."""
+        rows = self.module.empty((*self.rows, 16), np.uint16)  # each a `Screened`
         self._launch("screen", bits, None if self.reference else self._exact(bits), rows)
         rows = _on_host(rows)
-        even_and_odd = rows.view(np.uint16).sum(axis=1)[:, :8].reshape(-1, 2, 4)
+        even_and_odd = np.einsum("ijk->ik", rows[..., :8], dtype=np.int64).reshape(-1, 2, 4)
+        flagged, worst = (rows.view(np.uint64)[..., word] for word in (2, 3))
         histogram = even_and_odd.swapaxes(1, 2).reshape(-1, 8)
         counts = np.zeros((len(rows), bins.COLUMNS), np.int64)
         counts[:, bins.HISTOGRAM : bins.HISTOGRAM + 8] = histogram
         counts[:, bins.MISROUNDED] = histogram[:, _HALF_ULP_BUCKET:].sum(axis=1)
-        self._keep(first, bits, counts, rows[..., 3].max(axis=1))
-        return int(rows[..., 2].sum())
+        self._keep(first, bits, counts, worst.max(axis=1))
+        return flagged
 
     @np.errstate(invalid="ignore")
     def _exact(self, bits: list[arrays.Array]) -> arrays.Array:
@@ -173,7 +178,7 @@ def _kernel(name: str, reference: str | None, dtype: np.dtype, arity: int, sampl
 
 
 def _trigonometry() -> str:
-    rows, exponents = [], range(-8, 105)
+    rows, exponents = [], range(-24, 105)
     with mpmath.workprec(256):
         for exponent in exponents:
             turns = mpmath.ldexp(2 / mpmath.pi, exponent) % 4

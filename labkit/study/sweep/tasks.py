@@ -25,10 +25,10 @@ from labkit.study.sweep.bins import Bins
 from labkit.study.sweep.candidate import Candidate
 from labkit.study.sweep.inputs import Inputs
 
-_CPU_CHUNK = 2**21  # enough inputs to hide the cost of a launch, in a few megabytes
+_CPU_CHUNK = 2**20  # enough inputs to hide the cost of a launch, in a few megabytes
 _HOST_CHUNK = 2**16
 _MAX_THREADS = 4  # each holds its own chunks, so further cores go to each launch
-_CHUNKS_PER_TASK = 32
+_CHUNKS_PER_TASK = 64
 _WARM_UP = 2**12
 _MIN_TASKS, _MAX_TASKS = 16, 1024
 
@@ -56,9 +56,7 @@ class Work:
     def cpu_chunk(self) -> int:
         if not scorer.can_compile(self.op, self.inputs):
             return _HOST_CHUNK
-        if self.inputs.arity > 1 or self.op.cuda is None:
-            return _CPU_CHUNK // 8
-        return _CPU_CHUNK if self.candidate.is_kernel else _CPU_CHUNK // 2  # others make copies
+        return _CPU_CHUNK // 4 if self.inputs.arity > 1 or self.op.cuda is None else _CPU_CHUNK
 
     def tasks(self) -> list[range]:
         """Stretches of inputs. They depend on the sweep alone, and not on who runs it."""

@@ -152,3 +152,18 @@ def test_a_witness_of_two_arguments_is_a_pair():
     divide = lk.elementwise("x * (1 / y)")
     s = lk.sweep("divide", divide, samples=2**15)
     assert s.sampled and divide(*s.worst_input) == s.worst_got != s.worst_want
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_the_screens_trigonometry_is_as_good_as_a_near_tie_needs(name):
+    anywhere = np.random.default_rng(0).integers(0x7F800000, size=2**14, dtype=np.uint32)
+    near_a_root = np.append(np.arange(1, 2**14) * np.pi / 2, 16367173 * 2.0**72)
+    x = np.append(anywhere.view(np.float32), -near_a_root.astype(np.float32))
+    kernel = lk.Kernel(f"""{scorer._trigonometry()}
+      __global__ void k(const float* xs, double* y) {{
+        const int i = blockIdx.x * 256 + threadIdx.x;
+        const double x = xs[i];
+        y[i] = {name}(x);
+      }}""")
+    got = kernel.launch(x.size // 256, 256, (x, lk.out(x.shape)))
+    assert floats.ulp_error(got, getattr(np, name)(x.astype(np.longdouble))).max() < 8
