@@ -7,11 +7,11 @@ no values to speak of, and is never judged.
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from labkit import floats
 from labkit.floats import Expected, Verdict
 from labkit.ops.op import Args, Case, Op
 from labkit.ops.signature import Argument, Shape, Signature
@@ -28,21 +28,26 @@ _MOST_INDICES = 2**22  # that are worth the memory that they take
 
 @dataclass(frozen=True)
 class Repeated(Expected):
-    """What is expected of a tile, over and over along the first axis."""
+    """What is expected of a tile, over and over along the first axis.
+
+    Fresh memory is most of the cost of a large case, so `want` has values only in a failed verdict.
+    """
 
     tile: Expected = field(kw_only=True)
 
     @classmethod
     def of_tile(cls, tile: Expected, times: int) -> "Repeated":
-        return cls(repeat(tile.want, times), dtype_kinds=tile.dtype_kinds, tile=tile)
+        shape = times * len(tile.want), *tile.want.shape[1:]
+        want = np.broadcast_to(np.zeros((), tile.want.dtype), shape)
+        return cls(want, dtype_kinds=tile.dtype_kinds, tile=tile)
 
     def judge(self, got: Any, max_ulp: float | None = None) -> Verdict:
         got, period = np.asarray(got), len(self.tile.want)
         if got.shape != self.want.shape:
             return super().judge(got)
         tiles = got.reshape(-1, *self.tile.want.shape)
-        bits = floats.to_bits(tiles).reshape(len(tiles), -1)
-        starts = np.flatnonzero(np.append(True, (bits[1:] != bits[:-1]).any(axis=-1)))
+        changes = (n for n, (a, b) in enumerate(pairwise(map(np.ndarray.tobytes, tiles))) if a != b)
+        starts = [0, *(n + 1 for n in changes)]
         verdicts = [self.tile.judge(tiles[start], max_ulp) for start in starts]
         if verdicts[0].whole:
             return replace(verdicts[0], got=got, want=self.want)
@@ -55,7 +60,7 @@ class Repeated(Expected):
             for parts in ([v.kind for v in verdicts], [v.ulp for v in verdicts])
         )
         whole = self.tile.take(np.arange(len(got)) % period)
-        return Verdict(got, self.want, kind, ulp, expected=whole)
+        return Verdict(got, whole.want, kind, ulp, expected=whole)
 
 
 def repeat(x: np.ndarray, times: int) -> np.ndarray:

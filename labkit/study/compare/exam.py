@@ -95,6 +95,8 @@ class Exam:
             if judge is self.batched and judge.op.elementwise:
                 return
             pace = 0.0  # seconds for each element
+            only_reads = not (self.run.changed or judge.op.blends)
+            borrower = replace(judge, borrows=only_reads and judge.caller.container == "numpy")
             for case in judge.op.large_cases(self.run.dtype, seed):
                 size = largest_of(case.args).size
                 start, beyond = time.process_time(), f"{size:,} elements or more"
@@ -102,7 +104,7 @@ class Exam:
                     self.run.untried.append(f"{beyond} (too slow)")
                     break
                 try:
-                    trial = self._attempt(case, judge)
+                    trial = self._attempt(case, borrower)
                 except Unsupported as reason:
                     self._leave_out(
                         *reason.args if isinstance(reason, TooLong) else (beyond, str(reason))

@@ -130,6 +130,7 @@ class Entrant:
     op: Op
     max_ulp: float | None
     returns: type = np.ndarray  # what the function last gave back
+    borrows: bool = False  # it gets NumPy's arrays themselves, having never written to one
 
     @property
     def ran_on(self) -> str:
@@ -139,7 +140,7 @@ class Entrant:
         """Call the function on copies of `args`, and judge it. Only `Unsupported` gets out."""
         try:
             with warnings.catch_warnings(action="ignore"):
-                copies = self.caller.copies(args)
+                copies = self.op.passed(args) if self.borrows else self.caller.copies(args)
                 result = self.caller.native(args, copies)
             self.returns = type(result)
             outputs = _split(result, list(wanted))
@@ -317,7 +318,7 @@ def _as_array(result: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def _differs(x: np.ndarray, copy: Any) -> bool:
-    if not arrays.container_of(copy):
+    if copy is x or not arrays.container_of(copy):
         return False
     after, bits = arrays.to_numpy(copy), f"u{x.itemsize}"
     if (after.dtype, after.shape) != (x.dtype, x.shape):
