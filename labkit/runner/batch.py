@@ -86,7 +86,9 @@ def _as_finished(
     cells = {execution: len(execution.source.notebook.cells) for execution in batch}
     bar = tqdm(total=sum(cells.values()), unit="cell", leave=False, disable=None)
     with bar, ThreadPoolExecutor(workers) as pool:
-        pending = {pool.submit(execution.run): execution for execution in batch}
+        # One that is slow and starts last would run on alone.
+        in_turn = sorted(batch, key=lambda each: not (workers > 1 and each.source.is_slow))
+        pending = {pool.submit(execution.run): execution for execution in in_turn}
         try:
             while pending:
                 done, _ = wait(pending, _WATCH_INTERVAL, FIRST_COMPLETED)

@@ -27,6 +27,10 @@ class Input:
         return in_the_lab and (bundled.notebooks_dir() / self.path.name).exists()
 
     @property
+    def is_slow(self) -> bool:
+        return any("slow" in cell.metadata.tags for cell in self.notebook.cells)
+
+    @property
     def title(self) -> str:
         """The first heading, if there is one."""
         for cell in self.notebook.cells:
