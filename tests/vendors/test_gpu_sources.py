@@ -47,7 +47,7 @@ def catalogue():
 @pytest.mark.parametrize("library, name", list(catalogue()))
 def test_each_op_gives_the_right_answer_on_ordinary_numbers(library, name):
     op = ops.get(name)
-    if library == "cupy" and name in cupy_adapters._COMES_COMPILED:
+    if library == "cupy" and name in (*cupy_adapters._COMES_COMPILED, "matmul"):
         with pytest.raises(Unsupported, match="machine code"):
             on_cpu(library, op, *ordinary(op, "float32"))
     else:
@@ -121,16 +121,23 @@ def test_an_unknown_cupy_is_a_skipped_row(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "library, text", [("cupy", "in0 * in1"), ("cub", "Reduce"), ("triton", "")]
+    "library, file",
+    [("cupy", "cupy_kernel.cu"), ("cub", "warp_reduce_shfl.cuh"), ("triton", "standard.py")],
 )
-def test_a_trace_sees_inside(library, text):
+def test_a_trace_names_the_librarys_own_line(library, file):
     name, args = (
         ("multiply", [[np.inf], [0]]) if library == "cupy" else ("sum", [[np.inf, -np.inf]])
     )
     with lk.trace() as t:
         on_cpu(library, ops.get(name), *map(np.float32, args))
     assert t.events.event.tolist() == ["nan_born"]
-    assert text in t.events.source[0] and t.events.source[0] != t.events.instruction[0]
+    assert f"{file} line" in repr(t) and t.events.source[0] != t.events.instruction[0]
+
+
+@pytest.mark.parametrize("shapes", [[(3,), (3,)], [(1, 3), (3, 1)], [(1, 3), (3,)]])
+def test_cupys_product_of_two_vectors_needs_no_cublas(shapes):
+    a, b = (np.float32([1, 2, 3]).reshape(shape) for shape in shapes)
+    floats.assert_same_bits(on_cpu("cupy", ops.get("matmul"), a, b), np.asarray(a @ b))
 
 
 def test_cupy_takes_its_own_branch_for_each_input_of_one_shape():
@@ -157,7 +164,7 @@ def test_cupy_starts_again_after_a_launch_is_stopped(monkeypatch):
 def test_the_cpu_row_is_the_real_librarys(library, name):
     """In every bit, unless it is modelled or a GPU takes another path. Then both must be right."""
     op, vendor = ops.get(name), vendors.get(library)
-    if library == "cupy" and name in cupy_adapters._COMES_COMPILED:
+    if library == "cupy" and name in (*cupy_adapters._COMES_COMPILED, "matmul"):
         pytest.skip("it has no row on the CPU")
     special = np.resize(floats.special_values("float32"), (5, 5))
     for args in (ordinary(op, "float32"), [np.roll(special, n) for n in range(op.arity)]):

@@ -10,7 +10,7 @@ from labkit.ptx.isa.effects import Effect
 from labkit.ptx.limits import MAX_SOURCE_BYTES
 from labkit.ptx.syntax.declarations import SPACES, declare, parameters, skip_attribute
 from labkit.ptx.syntax.operands import Scope, parse_operand, parse_operands
-from labkit.ptx.syntax.source import is_library_file
+from labkit.ptx.syntax.source import files_to_point_at
 from labkit.ptx.syntax.tokens import END, Tokens, unquoted
 from labkit.ptx.syntax.tree import (
     Function,
@@ -58,7 +58,7 @@ class _Parser:
         # Compilers list the files last, and .loc needs them first.
         files = {int(index): unquoted(path) for index, path in _FILE.findall(text)}
         self.module = Module(text, origin, files=files)
-        self.user_files = {i: path for i, path in files.items() if not is_library_file(path)}
+        self.user_files = files_to_point_at(files)
         self.scope = Scope()
         self.location: Location | None = None
         self.locations: dict[tuple[int, ...], Location | None] = {}

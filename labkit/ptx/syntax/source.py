@@ -18,10 +18,17 @@ _LIBRARY_FILE = re.compile(
              | __nv_nvrtc_builtin_header\.h )$""",
     re.VERBOSE,
 )
+_ADAPTED_FILE = re.compile(r"/(cub|cuda/(std/)?__functional|triton/language)/")
 
 
-def is_library_file(path: str) -> bool:
-    return _LIBRARY_FILE.search(path) is not None
+def files_to_point_at(files: Mapping[int, str]) -> dict[int, str]:
+    """The user's. Where labkit's own kernel only calls a library, that library's too."""
+    is_adapter = any("labkit/vendors/" in path for path in files.values())
+    return {
+        number: path
+        for number, path in files.items()
+        if not _LIBRARY_FILE.search(path) or (is_adapter and _ADAPTED_FILE.search(path))
+    }
 
 
 class Malformed(Exception):

@@ -150,9 +150,11 @@ class Plan:
                 # It is skipped if only emulation let it run, for its ops were not a GPU's.
                 with context.using(self.device):
                     entrant()
-            return exam.run, exam.refusals
+            if exam.run.results or not (exam.refusals and caller.vendor):
+                return exam.run, exam.refusals
+            reason, *others = dict.fromkeys(exam.refusals)
         except Unsupported as error:
-            reason = str(error)
+            reason, others = str(error), []
         # A recording is never a candidate: it says nothing about this machine.
         vendor = source if isinstance(source, Vendor) else None
         caller = calling.Caller(
@@ -165,7 +167,7 @@ class Plan:
         )
         if exam.run.results and exam.refusals:
             reason += f" (its recording has {len(exam.tried):,} of {len(cases):,} {dtype} cases)"
-        return exam.run, [reason]
+        return exam.run, [reason, *others]
 
     def _examine(
         self,

@@ -15,7 +15,7 @@ from labkit.vendors.base import ArrayLibrary, Op
 
 # Running it without a GPU relies on its private names.
 _TESTED_VERSIONS = ("14.0.", "14.1.", "14.2.")
-_COMES_COMPILED = {"matmul": "cuBLAS", "matmul_tf32": "cuBLAS", "sort": "Thrust"}
+_COMES_COMPILED = {"matmul_tf32": "cuBLAS", "sort": "Thrust"}
 _NEVER_THROUGH_CUB = ("concat", "scal")
 
 
@@ -44,6 +44,8 @@ class CuPyOnCpu(ArrayLibrary):
             host.start()
 
     def version_for(self, op: Op) -> str:
+        if op.name == "matmul":
+            return f"{self.version()} without CUB or cuBLAS"
         is_usual = op.elementwise or op.name in _NEVER_THROUGH_CUB
         return self.version() if is_usual else f"{self.version()} without CUB"
 
@@ -52,7 +54,15 @@ class CuPyOnCpu(ArrayLibrary):
 
         if library := _COMES_COMPILED.get(op.name):
             raise Unsupported(f"cupy's {op.name} is {library}'s machine code, which needs a GPU")
-        return functools.partial(host.call, cloudpickle.dumps((op, dtype)))
+        call = functools.partial(host.call, cloudpickle.dumps((op, dtype)))
+        return functools.partial(_dot_product, call) if op.name == "matmul" else call
+
+
+def _dot_product(call: Callable[..., Any], a: np.ndarray, b: np.ndarray) -> Any:
+    """For a lone row by a lone column, CuPy has a kernel of its own."""
+    if max(a.ndim, b.ndim) > 2 or not a.size == b.size == a.shape[-1] > 0:
+        raise Unsupported("cupy multiplies matrices in cuBLAS's machine code, which needs a GPU")
+    return call(a, b)
 
 
 @functools.cache

@@ -39,5 +39,5 @@ def test_a_recording_never_counts_as_having_run():
 def test_a_recording_fills_in_where_a_library_s_source_cannot_run(monkeypatch):
     monkeypatch.setattr(vendors.get("cupy"), "unavailable", lambda: "no driver")
     monkeypatch.setattr(vendors, "why_no_gpu", lambda: "no driver")
-    result = lk.compare("matmul", np.matmul, ["cupy"], inputs=[([[2]], [[3]])])
+    result = lk.compare("matmul", np.matmul, ["cupy"], inputs=[([[[2]]], [[[3]]])])
     assert result.summary["ran_on"].tolist() == ["host", "recorded (Test card)"]
