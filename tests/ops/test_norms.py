@@ -167,3 +167,24 @@ def test_a_library_is_shown_on_the_arrays_that_the_candidate_takes():
     result = lk.compare("layer_norm", lambda x, w, b: norm.forward(x, w, b), against=["torch"])
     mine, theirs = result.summary["results"]  # the candidate also gets the large cases
     assert result.ok and mine - theirs == 3 * (4097 + 65537)
+
+
+@pytest.mark.parametrize("affine", [False, True])
+def test_a_long_row_far_from_zero_may_have_a_wrong_mean_but_only_one(affine):
+    """A serial sum of these is out by a deviation or so, and no element's budget could say more."""
+    rng, count = np.random.default_rng(0), 2**16
+    x = (1500 + rng.standard_normal((2, count))).astype(np.float32)
+    rest = tuple(rng.standard_normal((2, count), np.float32)) if affine else ()
+
+    def serial(x):
+        centred = x - np.cumsum(x, -1)[:, -1:] / count
+        return centred / np.sqrt(np.cumsum(centred**2, -1)[:, -1:] / count + 1e-5)
+
+    def passes(y):
+        op, got = ops.get("layer_norm", inputs=[(x, *rest)]), y * rest[0] + rest[1] if rest else y
+        return op.in_view_of((x, *rest), op.outputs((x, *rest)), [got])[""].judge(got).ok
+
+    right = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
+    assert passes(right) and passes(serial(x))
+    without_a_tail = right * (np.arange(count) < count - 32)
+    assert not any(map(passes, [0 * right, right[:, ::-1], without_a_tail, 2 * right]))

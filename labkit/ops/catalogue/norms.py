@@ -4,6 +4,7 @@ A sound kernel takes its statistics in float32 or better. It may round the norma
 dtype before the weight, and the product before the bias.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +17,7 @@ from labkit.ops.cases import norms
 from labkit.ops.catalogue.moments import Moments
 from labkit.ops.conventions import Convention, of_kind
 from labkit.ops.layers import Layer, array_parameters, or_not_finite
-from labkit.ops.op import Op
+from labkit.ops.op import Args, Op
 from labkit.ops.rowwise import Rowwise
 from labkit.ops.signature import Argument, Signature
 from labkit.ops.spelling import NO_LIBRARY, Spelling, by_differentiating
@@ -25,6 +26,8 @@ from labkit.ops.summation import SCATTER, finite_part, inexact_loss, loss, store
 _LAYER_EPS = 1e-5
 _RMS_EPS = 1e-6
 _ROUNDINGS = 8  # a division, the sum with eps, an approximate root and a product or two
+_LONG_ROW, _OFF_CENTRE = 2048, 16  # in deviations. Short of these, the budget is small as it is
+_LOOSE = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Normalised:
     shift: Any  # how far a wrong mean moves each value
     overflows: np.ndarray  # the scale may come out as 0 or NaN
     vanishes: np.ndarray  # eps and the squares are all too small to hold
+    lean: Any = 0.0  # what one wrong mean and scale for the whole row do to each value
 
     @property
     def slack(self) -> np.ndarray:
@@ -45,7 +49,7 @@ class Normalised:
 
     @property
     def bias(self) -> np.ndarray:
-        return -self.value * np.maximum(self.smaller - self.larger, 0)
+        return self.lean - self.value * np.maximum(self.smaller - self.larger, 0)
 
 
 def _by_rms(form: Format, x: np.ndarray, eps: float) -> Normalised:
@@ -78,6 +82,31 @@ def _by_moments(form: Format, x: np.ndarray, eps: float) -> Normalised:
     return Normalised(moments.centred * scale, scale, *errors, shift, moments.overflows, vanishes)
 
 
+def _as_one_row(form: Format, x: np.ndarray, rows: Normalised, got: Any, weight: Any) -> Normalised:
+    """A long row's mean may be far out, but all of the row has the same one, and the same scale.
+
+    So fit those two to `got`, which has no bias in it, and allow only what they explain.
+    """
+    total = partial(np.sum, axis=-1, keepdims=True)
+    ones, values = np.broadcast_arrays(weight, weight * rows.value)
+    size, overlap = total(ones * ones), total(ones * values)
+    apart = values - ones * overlap / size
+    scale = total(got * apart) / total(apart * apart)
+    shift = (total(got * ones) - scale * overlap) / size
+    most = np.max(rows.shift * (1 + rows.larger), axis=-1, keepdims=True)
+    fits = (most > 2 * _LOOSE) & np.isfinite(scale + shift) & ~rows.overflows
+    growth = np.clip(scale - 1, -rows.smaller, rows.larger)
+    own = 2 * _ROUNDINGS * form.accumulator.unit_roundoff * np.abs(x) * rows.scale + _LOOSE
+    fits &= (own < most).all(axis=-1, keepdims=True)
+    return replace(
+        rows,
+        larger=np.where(fits, np.minimum(rows.larger, _LOOSE), rows.larger),
+        smaller=np.where(fits, 0, rows.smaller),
+        shift=np.where(fits, own, rows.shift),
+        lean=np.where(fits, growth * rows.value + np.clip(shift, -most, most), 0),
+    )
+
+
 def _scaled(form: Format, rows: Normalised, weight: Any = None, bias: Any = None) -> Answer:
     stored, roundoff = stored_roundoff(form), form.accumulator.unit_roundoff
     value, slack, towards, collapsed = rows.value, rows.slack, rows.bias, np.zeros(1)
@@ -97,6 +126,22 @@ def _forward(
 ) -> Answer:
     rows = normalise(form, x.reshape(-1, x.shape[-1]), eps)
     return _scaled(form, rows, *rest).map(lambda y: y.reshape(x.shape))
+
+
+def _in_view(got: np.ndarray, form: Format, x: Any, *rest: Any, eps: float) -> Answer:
+    """Layer norm, for this result."""
+    matrix, (weight, bias) = x.reshape(-1, x.shape[-1]), rest + (1.0, 0.0)[len(rest) :]
+    unbiased = got.astype(x.dtype).reshape(matrix.shape) - bias
+    rows = _as_one_row(form, matrix, _by_moments(form, matrix, eps), unbiased, weight)
+    return _scaled(form, rows, *rest).map(lambda y: y.reshape(x.shape))
+
+
+@np.errstate(all="ignore")
+def _may_be_loose(x: np.ndarray, got: np.ndarray, axes: tuple[int, ...]) -> bool:
+    if got.shape != x.shape or math.prod(x.shape[axis] for axis in axes) < _LONG_ROW:
+        return False
+    x = x.astype(np.result_type(np.float32, x.dtype))
+    return bool((np.abs(x.mean(axes)) > _OFF_CENTRE * x.std(axes)).any())
 
 
 def _backward(
@@ -159,6 +204,15 @@ def _over_rows(form: Format, terms: np.ndarray, errors: np.ndarray) -> Answer:
     return or_not_finite(Answer(total, slack, any_zero=True))
 
 
+class _AffineLayerNorm(Layer):
+    def in_view_of(
+        self, args: Args, wanted: Mapping[str, Expected], got: Sequence[np.ndarray]
+    ) -> Mapping[str, Expected]:
+        if not _may_be_loose(args[0], got[0], (-1,)):
+            return wanted
+        return replace(self, reference=partial(_in_view, got[0])).outputs(args)
+
+
 @dataclass(frozen=True, eq=False)
 class _LayerNorm(Rowwise):
     """Of x alone it is a row op, along any axis. With a weight it is `affine`."""
@@ -188,6 +242,16 @@ class _LayerNorm(Rowwise):
 
     def outputs(self, args: Sequence[Any]) -> dict[str, Expected]:
         return self._with_weight().outputs(args) if len(args) > 1 else super().outputs(args)
+
+    def in_view_of(
+        self, args: Args, wanted: Mapping[str, Expected], got: Sequence[np.ndarray]
+    ) -> Mapping[str, Expected]:
+        if len(args) > 1:
+            return self._with_weight().in_view_of(args, wanted, got)
+        if not _may_be_loose(args[0], got[0], axes := self._axes(args[0].ndim)):
+            return wanted
+        in_rows = np.moveaxis(got[0], axes, range(-len(axes), 0))
+        return replace(self, reference=partial(_in_view, in_rows)).outputs(args)
 
 
 def _torch_rms_norm(torch: Any, x: Any, weight: Any = None, eps: float = _RMS_EPS) -> Any:
@@ -245,25 +309,23 @@ def _pair(
     name: str, normalise: Any, rest: tuple[Argument, ...], gradients: Any, **common: Any
 ) -> tuple[Layer, Layer]:
     """The op, and its gradient."""
-    forward = Layer(
+    common |= {"draw_large": norms.many_rows, "max_ulp": 1.0}
+    forward = (_AffineLayerNorm if normalise is _by_moments else Layer)(
         name,
         Signature((_X, *rest), (Argument("y", _X.dims),)),
         partial(_forward, normalise),
         norms.forward,
-        draw_large=norms.many_rows,
         usual=2,
-        max_ulp=1.0,
         **common,
     )
     outputs = tuple(Argument(f"d{one.name}", one.dims) for one in (_X, *rest))
-    backward = replace(
-        forward,
-        name=f"{name}_backward",
-        stated=Signature((_DY, _X, *rest), outputs),
-        reference=partial(_backward, normalise),
-        draw=norms.backward,
+    backward = Layer(
+        f"{name}_backward",
+        Signature((_DY, _X, *rest), outputs),
+        partial(_backward, normalise),
+        norms.backward,
         usual=3,
-        spellings=gradients,
+        **common | {"spellings": gradients},
     )
     return forward, backward
 
