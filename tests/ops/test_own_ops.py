@@ -278,3 +278,14 @@ def test_a_bad_example_is_refused_with_its_cause(example, message):
 def test_a_model_op_may_be_registered_under_its_usual_name(name):
     lk.register(name, np.negative)
     assert ops.get(name).expect([np.float32([2])]).want == -2
+
+
+def test_infinities_that_meet_only_in_the_references_formula_need_not_meet():
+    def folded(x, w):
+        return x * w - x.mean() * w
+
+    inputs = [([3.0, 1.0], [np.inf, 1.0])]
+    assert lk.compare(folded, lambda x, w: (x - x.mean()) * w, inputs=inputs).ok
+    assert not lk.compare(folded, lambda x, w: np.nan_to_num(folded(x, w)), inputs=inputs).ok
+    given = [([3.0, np.nan], [np.inf, 1.0])]
+    assert not lk.compare(folded, lambda x, w: (x - np.nanmin(x) + 1) * w, inputs=given).ok

@@ -79,6 +79,7 @@ class Budget:
         self._try_more(_DRAWS)
         self.rates = self._rounded_rates()
         self._try_the_wide_type()
+        self._try_finite_inputs()
         yield self._so_far()
         if not self.pointwise:
             self._try_drifts()
@@ -336,6 +337,16 @@ class Budget:
         normal = np.abs(self.value) > np.finfo(np.float32).smallest_normal
         cancelled = (self.value == 0) | ((plain == 0) & normal)
         self.noise = np.maximum(self.noise, np.where(cancelled, floor, 0))
+
+    def _try_finite_inputs(self) -> None:
+        """Whether two infinities meet is up to the formula: w * (x - m), or w * x - w * m."""
+        if self.pointwise or not any(np.isinf(self.wide[n]).any() for n in self.arrays):
+            return
+        finite = list(self.wide)
+        for n in self.arrays:
+            finite[n] = np.where(np.isinf(finite[n]), np.sign(finite[n]), finite[n])
+        met = np.isnan(self.value) & ~np.isnan(self._exact(tuple(finite)))
+        self.also += ((met, np.inf), (met, -np.inf))
 
     def _try_nearby(self, draws: int) -> None:
         for draw in range(draws):
