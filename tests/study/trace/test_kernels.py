@@ -48,6 +48,7 @@ def test_the_instruction_at_fault_is_named(expression, args, flags, want):
     "expression, args, flags",
     [
         ("powf(x, y)", ([-2, nan, inf, 0], 2), []),
+        ("powf(x, y)", ([-2, -inf, inf, 0], inf), []),
         ("x < 0 ? 0.f : x", (nan,), []),
         ("x != x || x > y ? x : y", ([nan, 1], [1, nan]), []),
         ("x >= 0 ? sqrtf(x) : 0.f", (-1,), []),

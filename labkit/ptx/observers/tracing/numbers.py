@@ -13,6 +13,7 @@ from labkit.ptx.syntax.tree import TYPE_BITS, Group, Immediate, Instruction, Ope
 
 UPPER_WORD = "f64hi"  # a type: the upper 32 bits of a double
 _MAX_TESTED = 4
+_ONE = Immediate(0x3F80_0000, 32)
 
 # Compilers also write these as integers: a half, a bfloat16, a float, and a double's upper word.
 _SPECIAL_BITS = {
@@ -91,6 +92,14 @@ class FloatRegisters:
         guess = {"b16": self.half, "b32": "f32", "b64": "f64"}.get(declared, declared)
         known = (self.types[x] for x in i.operands[:3] if x in self.types)
         return next((type_ for type_ in known if TYPE_BITS[type_] == TYPE_BITS[declared]), guess)
+
+    def tests_parity(self, i: Instruction) -> bool:
+        """powf asks if |y - 2 trunc(y / 2)| is 1, and counts on NaN to say that inf is even."""
+        found = [i] * ("eq" in i.modifiers and i.sources[1:] == (_ONE,))
+        for opcode in ("setp", "abs", "sub", "add"):
+            found = [each for each in found if each.opcode == opcode]
+            found = [w for each in found for r in each.reads() for w in self._writers[r]]
+        return any(each.opcode == "cvt" and "rzi" in each.modifiers for each in found)
 
     def tested_by(self, predicates: Iterable[Register]) -> list[Register]:
         """The nearest floats, all of one type, that some predicates are computed from."""

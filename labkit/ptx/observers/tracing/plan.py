@@ -117,6 +117,8 @@ class CausePlan(Flow):
             # pow turns a zero into an infinity by its bits.
             result, source = (self._numbers(x, exponent)[0] for x in i.operands[:2])
             self.give_all(i, [self._check(i, Rule.ARITHMETIC, result, [source])])
+        elif self.floats.tests_parity(i):
+            self.give_all(i, [])
         elif i.does(Effect.ARITHMETIC) and self.floats.upper_words.isdisjoint(i.reads()):
             self.give(i, self._arithmetic(i, i))
         else:
