@@ -1,5 +1,6 @@
 """A default `compare` of a block softmax, with and without its check for races, and its memory."""
 
+import itertools
 import tracemalloc
 from collections.abc import Iterator
 from unittest.mock import patch
@@ -36,13 +37,18 @@ def rows() -> Iterator[Row]:
         )
     )
 
-    def compare() -> None:
-        lk.compare("softmax", {"mine": softmax}, against=[], device="cpu").assert_ok()
+    def compare(against: list[str], seed: int = 0) -> None:
+        lk.compare("softmax", {"mine": softmax}, against, seed=seed, device="cpu").assert_ok()
 
-    ours = best(compare, 3)
+    seeds, installed = itertools.count(1), ["numpy", "cupy"]  # the libraries of a plain install
+    afresh = best(lambda: compare(installed, next(seeds)), 3)
+    yield Row("compare a block softmax, with NumPy and CuPy", afresh, target="1 s")
+    again = best(lambda: compare(installed), 3)
     with patch.object(probes, "observe"):
-        unobserved = best(compare, 3)
-    yield Row("compare a block softmax", ours, "no race check", unobserved, target="1.5")
+        unobserved = best(lambda: compare(installed), 3)
+    yield Row(
+        "compare it again, on the same cases", again, "no race check", unobserved, target="1.5"
+    )
 
     x = np.random.default_rng(0).standard_normal(2**24, np.float32)
     tracemalloc.start()
