@@ -184,3 +184,15 @@ def test_damaged_machine_code_in_the_cache_is_built_again(tmp_path, monkeypatch)
     for path in objects:
         path.write_bytes(path.read_bytes()[:200])
     assert lk.elementwise("x + 17")(2, device="cpu") == 19
+
+
+@pytest.mark.parametrize("store", ["own[i] = 7", "*(threadIdx.x ? own + i : out + 9) = 7"])
+def test_a_block_never_finds_an_earlier_blocks_local_memory(store):
+    kernel = lk.Kernel(f"""__global__ void k(int* out, int i, int j) {{
+      int own[8];
+      if (blockIdx.x % 3 == 0) {store};
+      if (threadIdx.x == 1) out[blockIdx.x] = own[j];
+    }}""")
+    for _ in range(2):
+        got = kernel.launch(7, 2, (lk.out(10), 5, 5), device="cpu")
+        assert got[:7].tolist() == [7, -1, -1, 7, -1, -1, 7]

@@ -69,6 +69,7 @@ class Context:
     is_long: bool  # so that the time to compile it matters more than the time to run it
     is_plain: bool  # warps wait only for the whole block, so grid.py schedules them
     sleeps: bool  # the kernel has a barrier, or yields
+    may_miss: bool  # a warp's collective may run while some of its lanes are elsewhere
     is_apart: bool = False  # some lanes may be elsewhere while the present block runs
     sites: list[Instruction] = field(default_factory=list)  # what faults refer to, by index
     copy_bytes: int = 0  # for the block's queue of asynchronous copies

@@ -119,6 +119,12 @@ class _Lowering:
             plan.is_long,
             plan.is_plain,
             sleeps=len(plan.entries) > 1,
+            may_miss=any(
+                i.does(Effect.COLLECTIVE)
+                for block in self.blocks
+                if plan.waiting[block]
+                for i in block.instructions
+            ),
         )
         self.masks = {block: code.variable(I32, 0) for block in self.blocks}
         self.slots = Slots(self.context, vectors, plan.kept, plan.set_once)

@@ -156,6 +156,11 @@ def _compare(a: Ramp, b: Value, test: str, signed: bool) -> Value | None:
 
 def _lanes_that_pass(base: Value, bound: Value, test: str, sign: str) -> Value:
     """The mask, where lane i holds base + i."""
+    if base.bits == 32 and test not in ("eq", "ne"):  # in 64 bits, nothing can wrap
+        low, high = (x.resize(64, signed=sign == "s") for x in (base, bound))
+        count = high - low + int(test in ("le", "gt"))
+        beyond = -1 << count.max(0, signed=True).min(LANES)
+        return (beyond if test in ("ge", "gt") else ~beyond).resize(32)
     distance = (bound - base).min(LANES).resize(64)
     at = base.compare(f"{sign}le", bound).select(1 << distance, 0)
     below = at.eq(0).select(at, at - 1)

@@ -112,8 +112,10 @@ def _enter_block(worker: Record, turn: Value) -> None:
     spend(worker, worker["block_steps"])
     with code.when(worker["copies"].ne(0)):
         worker["copies"].store(code.constant(I32, 0))
-    with code.when(worker["block_bytes"].ne(0)):
+    # sinf has local memory that few inputs touch, and to fill it would take as long as the sine.
+    with code.when(worker["needs_poison"].ne(0)):
         code.fill(worker["block_memory"], _POISON, worker["block_bytes"])
+        worker["needs_poison"] = worker["has_shared"]
 
 
 @contextmanager

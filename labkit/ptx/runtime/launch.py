@@ -99,6 +99,8 @@ class Launch:
             threads=self.threads,
             warp_count=-(-self.threads // LANES),
             block_bytes=memory.block_bytes,
+            needs_poison=True,
+            has_shared=image.static_shared + shared > 0,
             dynamic_shared=shared,
             first_argument=image.addresses.first_argument_slot,
             last_slot=memory.last_slot,

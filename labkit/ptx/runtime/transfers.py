@@ -30,6 +30,7 @@ def checked_place(
     is_inside = holds(region, "readable", offset, size)
     is_allowed = code.variable(I1, is_inside)
     if writes:
+        worker["needs_poison"] = 1
         with code.when(is_inside & region["writable"].eq(0), rarely=True):
             is_allowed.set(0)
             with code.when(region["permits"].ne(0)):
@@ -123,6 +124,8 @@ class _Definition:
         table = code.buffer(8 * LANES)
         table.store(offsets)
         with code.when(stride.ne(0)):
+            if self.transfer.writes:
+                self.worker["needs_poison"] = 1
             table.store(
                 offsets + (lanes + self.first_thread.resize(first.bits)) * stride.resize(first.bits)
             )

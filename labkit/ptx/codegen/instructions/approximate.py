@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+from labkit.ptx.codegen.context import Computed
 from labkit.ptx.codegen.formats import F16, F32, F64, flush
 from labkit.ptx.codegen.instructions.table import instruction
 from labkit.ptx.codegen.numbers import HALVES, WIDE, Numbers
@@ -162,8 +163,12 @@ def lower(op: Operation) -> None:
         # The ISA's bounds for these are a whole unit of the last place: the result is cut.
         kept = -(2 ** (F32.fraction_bits - numbers.format.fraction_bits))
         return numbers.apply(lambda x: (_HALF[op.opcode](x).as_int() & kept).as_float(), 1)
+    if (op.opcode, numbers.format, numbers.ftz) == ("ex2", F32, True):
+        # It has nothing to flush: a subnormal gives 1 as zero does, and no result is subnormal.
+        (x,) = Numbers(op, "f32", ftz=False).read(op.operands(2)[1])
+        return op.result(Computed(_ex2(x), flushed=True))
     if numbers.format == F32:
-        return numbers.apply(_ex2 if numbers.ftz and op.opcode == "ex2" else _SINGLE[op.opcode], 1)
+        return numbers.apply(_SINGLE[op.opcode], 1)
     if numbers.ftz:
         return _on_upper_word(op, _DOUBLE[op.opcode])
     return numbers.apply(_DOUBLE[op.opcode], 1)

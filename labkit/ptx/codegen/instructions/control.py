@@ -46,7 +46,8 @@ def barrier(op: Operation) -> None:
         warp["expected"] = count[0] if count else 0
     warp["sleeping"] |= op.mask
     warp["barrier_site"] = op.site
-    check_missed(op)
+    if op.context.may_miss:
+        check_missed(op)
 
 
 @instruction("tally")
