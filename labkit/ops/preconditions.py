@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from labkit.errors import ArgumentError
 from labkit.ops.functions import UserFunction
 from labkit.ops.shrinking import Args, laid_out_like
 from labkit.ops.signature import Dimension, Signature
+
+Repair = Callable[[np.ndarray], np.ndarray]
 
 
 def _within(low: float, high: float, signed: bool, x: np.ndarray) -> np.ndarray:
@@ -24,7 +26,7 @@ def _within(low: float, high: float, signed: bool, x: np.ndarray) -> np.ndarray:
 
 
 # Ways to bring values into a domain, the gentlest first.
-_REPAIRS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
+_REPAIRS: tuple[Repair, ...] = (
     lambda x: x,
     lambda x: np.where(np.isnan(x), 1, x),
     lambda x: np.where(np.isnan(x), 1, np.abs(x)),
@@ -101,9 +103,12 @@ class Preconditions:
             return args
         contiguous = tuple(np.array(x, order="C") for x in args)
         # A kernel that assumes something of its length mostly assumes a power of two.
+        layouts = []
         for start in (args, contiguous, self._to_power_of_two(signature, contiguous)):
-            if fitted := self._repaired(signature, start):
+            layout = [(x.shape, x.strides) for x in start]
+            if layout not in layouts and (fitted := self._repaired(signature, start)):
                 return fitted
+            layouts.append(layout)
         return None
 
     def elements(self, signature: Signature, args: Args) -> np.ndarray:
@@ -171,10 +176,21 @@ def _versions(x: np.ndarray, holds: np.ndarray, example: np.ndarray | None) -> I
             low = True if x.dtype == bool else np.maximum(x, 0).astype(np.int64) % 2**bits
             yield laid_out_like(np.where(keep, x, low).astype(x.dtype), x)
         return
-    values = x.astype(np.float64)
-    usual = values if example is None else np.resize(example, x.shape).astype(np.float64)
-    for repair in (*_REPAIRS[:-1], lambda _: usual, _REPAIRS[-1]):
-        yield laid_out_like(np.where(keep, x, floats.round_to(repair(values), x.dtype)), x)
+    usual = x if example is None else np.resize(example, x.shape)
+    *gentler, harshest = ((repair, x) for repair in _REPAIRS)
+    for repair, source in (*gentler, (_REPAIRS[0], usual), harshest):
+        if x.itemsize == 2 and source is x:
+            repaired = _for_every_half(repair, x.dtype)[floats.to_bits(x)]
+        else:
+            repaired = floats.round_to(repair(source.astype(np.float64)), x.dtype)
+        yield laid_out_like(np.where(keep, x, repaired), x)
+
+
+@cache
+def _for_every_half(repair: Repair, dtype: np.dtype) -> np.ndarray:
+    """An assumption about shapes sends each case that it rules out through every repair."""
+    values = floats.from_bits(np.arange(2**16), dtype).astype(np.float64)
+    return floats.round_to(repair(values), dtype)
 
 
 def _last_dimensions(signature: Signature, args: Args) -> Iterator[tuple[Dimension, int]]:
