@@ -102,7 +102,7 @@ def overview(
     for impl, reasons in skipped.groupby("impl", sort=False)["reason"]:
         reason = "; ".join(reasons)
         if impl in set(summary["impl"]):
-            notes.append(f"{impl} was skipped here: {reason}.")
+            notes.append(f"{impl} was skipped on some inputs: {reason}.")
             continue
         tints |= {(len(rows), column): "muted" for column in ("implementation", "ran on")}
         skip = {"implementation": str(impl), "ran on": f"skipped: {reason}"}
