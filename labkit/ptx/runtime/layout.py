@@ -63,7 +63,8 @@ class Worker(ctypes.Structure):
         # Steps are warp instructions, roughly counted.
         *_fields(c_uint64, "steps steps_before_block block_steps next_listen rounds"),
         *_fields(c_uint64, "max_steps max_turns largest_index"),
-        *_fields(c_uint32, "needs_poison has_shared"),  # the first: block memory may be written
+        # A block gets fresh poison if the last one may have written to shared or local memory.
+        *_fields(c_uint32, "needs_poison has_shared"),
         *_fields(c_uint32, "outgrew_s32 outgrew_u32"),  # 1 + the first site where an index did
         *_fields(c_uint32, "threads warp_count dynamic_shared hears_signals"),
         *_fields(c_uint32, "ntid_x ntid_y ntid_z nctaid_x nctaid_y nctaid_z"),
