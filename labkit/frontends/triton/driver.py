@@ -1,18 +1,19 @@
 """A Triton driver whose card is the CPU executor. All of Triton's private names are here."""
 
 import functools
+import hashlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import triton
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import _allocation, jit
+from triton.runtime import _allocation, cache, jit
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.cache import get_cache_manager
 from triton.runtime.driver import driver as drivers
 from triton.runtime.errors import OutOfResources, PTXASError
 
@@ -27,6 +28,7 @@ _FILE = re.compile(r'(\.file\s+(\d+)\s+")((?:[^"\\\n]|\\.)*)')
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LOC = re.compile(r"\.loc\s.*")
 _FUNCTIONS = getattr(jit, "_triton_jit_function_registry", None)  # from Triton 3.7 on
+_HASHED_BYTES = 2**20  # all of a Python file, and a library's headers and symbols
 _MAX_NAME = 150  # of a file in Triton's cache
 
 
@@ -53,12 +55,25 @@ def installed(card: Callable[[], Card]) -> Iterator[None]:
             "TRITON_INTERPRET is set, so Triton would interpret kernels and not compile them. "
             "Unset it before Triton is imported."
         )
-    before = drivers._active, Autotuner.run  # reading `active` would look for a GPU
+    # Reading `active` would look for a GPU.
+    before = drivers._active, Autotuner.run, cache.triton_key
     drivers._active, Autotuner.run = _Driver(card), _run_first_valid_config
+    cache.triton_key = _installation
     try:
         yield
     finally:
-        drivers._active, Autotuner.run = before
+        drivers._active, Autotuner.run, cache.triton_key = before
+
+
+@functools.cache
+def _installation() -> str:
+    """Tells one Triton from another in its cache. Its own way hashes all of a huge library."""
+    digest = hashlib.sha256(triton.__version__.encode())
+    for path in sorted(Path(triton.__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".so"):
+            with path.open("rb") as file:
+                digest.update(b"%d" % path.stat().st_size + file.read(_HASHED_BYTES))
+    return digest.hexdigest()
 
 
 class _Driver:
@@ -215,7 +230,7 @@ def _descriptor(name: str, value: Any, layout: dict[str, Any] | None) -> Iterato
 
 @functools.lru_cache(maxsize=256)
 def _load(key: str, function: str, symbol: str, path: str | None) -> CompiledKernel:
-    found = get_cache_manager(key).get_file(f"{function[:_MAX_NAME]}.ptx")
+    found = cache.get_cache_manager(key).get_file(f"{function[:_MAX_NAME]}.ptx")
     if found is None:
         raise ArgumentError(f"Triton kept no PTX of {symbol}. Unset TRITON_STORE_BINARY_ONLY.")
     # LLVM counts each line of inline assembly, which loads and stores are, as a line of Python.
