@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     device: str | None = None
     arch: str | None = None  # the name of the card that is emulated
     cores: int | None = None  # for each CPU launch; None is all of them
+    repeats: int = 1  # how often each launch is known to come, which says if optimising pays
     max_steps: int | None = None
     sample: Any = None  # which blocks a CPU launch runs; None is all of them
     observers: tuple[Any, ...] = ()  # with any, a launch runs on the CPU whatever its device
@@ -89,7 +90,7 @@ def _changed(
     resolve(device)
     outer = current()
     if alone:
-        outer = Settings(outer.device, outer.arch, outer.cores)
+        outer = Settings(outer.device, outer.arch, outer.cores, outer.repeats)
     joined = tuple(dict.fromkeys((*outer.observers, *observers)))
     return outer._replace(device=device or outer.device, observers=joined, **changes)
 

@@ -49,6 +49,8 @@ def launch(
         options["max_steps"] = settings.max_steps
     if settings.sample is not None:
         options["sample"] = settings.sample
+    if settings.repeats > 1:
+        options["repeats"] = settings.repeats
     if strided or mirrors:
         options["strided"] = True
     if reachable:

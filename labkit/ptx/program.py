@@ -71,12 +71,10 @@ class Program:
             return compile_kernel(routine, addresses, target, launch.whole_rows, runs)
 
     def _executable(
-        self, launch: Launch, sample: bool = False, kinds: tuple[type[Plan], ...] = ()
+        self, launch: Launch, runs: int, sample: bool = False, kinds: tuple[type[Plan], ...] = ()
     ) -> Executable:
-        key, runs = (launch.whole_rows, sample, kinds), launch.runs
+        key = launch.whole_rows, sample, kinds
         if not (draft := self._executables.get(key)) or draft.patience < runs:
-            if draft:  # other threads go on with it meanwhile
-                draft.patience = math.inf
             routine = self._image.routine
             try:
                 if sample:
@@ -86,10 +84,8 @@ class Program:
                 self._executables[key] = self._compile(routine, launch, math.inf if draft else runs)
             except Exception:
                 if kinds:  # plans expect valid PTX, and the plain lowering says what is wrong
-                    self._executable(launch)
+                    self._executable(launch, runs)
                 raise
-            if draft:
-                draft.patience = -math.inf
         return self._executables[key]
 
     def _plan(self, kind: type[Plan]) -> Plan:
@@ -114,10 +110,12 @@ class Program:
         reachable: Sequence[np.ndarray] = (),
         max_steps: int | None = None,
         sample: bool = False,
+        repeats: int = 1,
     ) -> None:
         """Run to the end. `Launch` describes the arguments and the other options.
 
-        `unwritten` tells the observers which of the arguments hold nothing yet.
+        `unwritten` tells the observers which of the arguments hold nothing yet. `repeats` is how
+        many such launches are to come.
         """
         is_plain = seed is None and not (observers or sample)
         slot = block, shared, threading.get_ident()
@@ -147,7 +145,7 @@ class Program:
             sample=sample,
         )
         kinds = tuple(dict.fromkeys(observer.plan for observer in observers))
-        executable = self._executable(launch, sample, kinds)
+        executable = self._executable(launch, launch.runs * repeats, sample, kinds)
         if observers:
             scene = Scene(launch, executable, self._sources, self._label, args, unwritten)
             return run_observed(scene, observers, self._plans)

@@ -68,7 +68,7 @@ class Standby:
         if spans is None:
             return False
         worker, blocks = self._worker, grid[0] * grid[1] * grid[2]
-        if worker.steps > self._last_step or self.resident.executable.patience <= 0:
+        if worker.steps > self._last_step:
             self.resident.executable.patience = 0
             return False
         if blocks > 1 and workers != 1:

@@ -76,7 +76,8 @@ class Work:
             judge = scorer.CompiledScorer(self.op, total, chunk, module)
 
         spare = module.empty(chunk, inputs.dtype)
-        with context.watch(self.device, cores=cores, arch=self.arch) as log, emulation.if_needed():
+        settings = {"cores": cores, "arch": self.arch, "repeats": inputs.count // chunk}
+        with context.watch(self.device, **settings) as log, emulation.if_needed():
             for first, bits in zip(task[::chunk], inputs.chunks(task, chunk, module), strict=True):
                 got = self.candidate([x.view(inputs.dtype) for x in bits], spare)
                 judge.score(first, [*bits, got.view(inputs.bits_dtype)])
