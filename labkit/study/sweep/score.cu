@@ -196,8 +196,9 @@ __global__ void screen(const T* xs, const T* ys, const T* zs, const T* gots, int
 
   const unsigned long long even_bytes = 0x00ff00ff00ff00ff;
   Screened row = {histogram & even_bytes, (histogram >> 8) & even_bytes, flagged, worst};
+  const bool has_counts = __any_sync(ALL_LANES, histogram || flagged);  // a block of NaN has none
 #pragma unroll 1
-  for (int distance = WARP / 2; distance > 0; distance /= 2) {
+  for (int distance = has_counts ? WARP / 2 : 0; distance > 0; distance /= 2) {
     row.even_buckets += __shfl_xor_sync(ALL_LANES, row.even_buckets, distance);
     row.odd_buckets += __shfl_xor_sync(ALL_LANES, row.odd_buckets, distance);
     row.flagged += __shfl_xor_sync(ALL_LANES, row.flagged, distance);
