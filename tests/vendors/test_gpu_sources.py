@@ -164,10 +164,12 @@ def test_cupy_starts_again_after_a_launch_is_stopped(monkeypatch):
 def test_the_cpu_row_is_the_real_librarys(library, name):
     """In every bit, unless it is modelled or a GPU takes another path. Then both must be right."""
     op, vendor = ops.get(name), vendors.get(library)
-    if library == "cupy" and name in (*cupy_adapters._COMES_COMPILED, "matmul"):
+    if library == "cupy" and name in cupy_adapters._COMES_COMPILED:
         pytest.skip("it has no row on the CPU")
     special = np.resize(floats.special_values("float32"), (5, 5))
     for args in (ordinary(op, "float32"), [np.roll(special, n) for n in range(op.arity)]):
+        if (library, name) == ("cupy", "matmul"):  # only vectors go without cuBLAS
+            args = [args[0][0], args[1][:, 0]]
         with context.watch() as log:
             here = on_cpu(library, op, *args)
         with context.using("gpu"):
