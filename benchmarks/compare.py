@@ -37,18 +37,18 @@ def rows() -> Iterator[Row]:
         )
     )
 
-    def compare(against: list[str], seed: int = 0) -> None:
-        lk.compare("softmax", {"mine": softmax}, against, seed=seed, device="cpu").assert_ok()
+    def compare(seed: int = 0) -> None:
+        installed = ["numpy", "cupy"]  # the libraries of a plain install
+        lk.compare("softmax", {"mine": softmax}, installed, seed=seed, device="cpu").assert_ok()
 
-    seeds, installed = itertools.count(1), ["numpy", "cupy"]  # the libraries of a plain install
-    afresh = best(lambda: compare(installed, next(seeds)), 3)
+    seeds = itertools.count(1)
+    afresh = best(lambda: compare(next(seeds)), 3)
     yield Row("compare a block softmax, with NumPy and CuPy", afresh, target="1 s")
-    again = best(lambda: compare(installed), 3)
+    again = best(compare, 3)
     with patch.object(probes, "observe"):
-        unobserved = best(lambda: compare(installed), 3)
-    yield Row(
-        "compare it again, on the same cases", again, "no race check", unobserved, target="1.5"
-    )
+        unobserved = best(compare, 3)
+    work = "compare it again, on the same cases"
+    yield Row(work, again, "no race check", unobserved, target="1.5")
 
     x = np.random.default_rng(0).standard_normal(2**24, np.float32)
     tracemalloc.start()

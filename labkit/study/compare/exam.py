@@ -151,7 +151,9 @@ class Exam:
             trial = self._without_strides(trial, case, judge)
             self.run.enter(trial, judge)
             if not _declined(trial):
-                self.tried.append(Case(case.family, trial.args, case.wanted, case.optional))
+                self.tried.append(
+                    case if trial.args is case.args else replace(case, args=trial.args)
+                )
             self.fails_on_ordinary_numbers |= bool(trial.divergences) and _is_plain(case)
         self.run.calls += 1
         if isinstance(trial.error, EndlessKernel):  # Every other such input would cost as long.

@@ -17,10 +17,11 @@ import numpy as np
 import labkit
 from labkit import ptx
 from labkit.devices import context, cpu
+from labkit.devices.buffers import poison
 from labkit.errors import Unsupported
 
 _ALIGNMENT = 256  # of every allocation on a GPU
-_UNWRITTEN = 0xFF
+_UNWRITTEN = poison(holds_nan=True)
 _MOST_KEPT_CALLS, _MOST_KEPT_BYTES = 32, 2**20
 _one_call_at_a_time = threading.Lock()
 
